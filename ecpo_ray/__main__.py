@@ -1,0 +1,3 @@
+from ecpo_ray.cli.main import main
+
+main()

@@ -1,0 +1,28 @@
+"""The `ecpo` program."""
+
+import logging
+import sys
+
+import typer
+
+from ecpo_ray.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Train language models whose answers come with evidence that a program can check.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    log = logging.getLogger("ecpo_ray")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="ecpo")
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,1 @@
+"""One reader a public format, into one model of documents and events."""

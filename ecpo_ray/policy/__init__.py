@@ -1,0 +1,1 @@
+"""The language model: loading, adapters, log-probs, samplers and the learner."""

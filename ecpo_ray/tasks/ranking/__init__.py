@@ -1,0 +1,1 @@
+"""ECPO: rank a window's candidates, and cite evidence that a verifier can check."""

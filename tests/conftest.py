@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("ecpo", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("ecpo")
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    """The folder of real corpora: $ECPO_CORPORA, or shared/data beside the checkout."""
+    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("ECPO_CORPORA", default))
+    if not folder.is_dir():
+        pytest.skip("no real corpora here; set ECPO_CORPORA to a folder that holds them")
+    return folder
