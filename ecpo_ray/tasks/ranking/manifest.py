@@ -1,0 +1,67 @@
+"""`dataset.json`: what a data set says about itself. A folder written by hand needs none."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, JsonValue, field_validator
+
+from ecpo_ray.files import read_record
+from ecpo_ray.tasks.ranking.records import Record
+
+MANIFEST = "dataset.json"
+FORMAT_VERSION = 1
+
+EventOrigin = Literal["extractor", "noisy-gold", "gold", "synthetic", "unknown"]
+
+_PROVENANCE: dict[EventOrigin, str] = {
+    "extractor": "The events are an extractor's predictions on {source}.",
+    "noisy-gold": (
+        "The events are the gold ones of {source} under seeded noise, not an extractor's "
+        "predictions, so this is no benchmark result."
+    ),
+    "gold": (
+        "The events are the gold ones of {source}, from which the labels follow, "
+        "so this is no benchmark result."
+    ),
+    "synthetic": "The documents and events are synthetic, so this is no benchmark result.",
+    "unknown": (
+        "The data set does not say where its events came from; this is a benchmark result "
+        "only if they are an extractor's predictions."
+    ),
+}
+
+
+class Manifest(Record):
+    """dataset.json."""
+
+    format_version: int = Field(default=FORMAT_VERSION, ge=1)
+    task: Literal["ranking"] = "ranking"
+    source: str = "the documents"
+    """The corpus's name."""
+    credit: str | None = None
+    """Who made the corpus."""
+    events: EventOrigin = "unknown"
+    """Where the events of traj_pred.jsonl came from."""
+    seed: int | None = None
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    checksum: str | None = None
+    """Of the other files as `ecpo prepare` left them. It replaces no folder that differs."""
+
+    @field_validator("format_version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"the data set has format {version}, but this release reads up to "
+                f"{FORMAT_VERSION}; upgrade ecpo-ray"
+            )
+        return version
+
+    @property
+    def provenance(self) -> str:
+        return _PROVENANCE[self.events].format(source=self.source)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    return read_record(path, Manifest) if path.exists() else Manifest()
