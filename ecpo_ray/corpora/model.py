@@ -1,0 +1,51 @@
+"""Documents and their events, in the same terms whichever corpus they came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Mention:
+    """A half-open range of a document's text, in Unicode code points."""
+
+    start: int
+    end: int
+
+    def of(self, text: str) -> str:
+        return text[self.start : self.end]
+
+
+@dataclass(frozen=True, slots=True)
+class Participant:
+    role: str
+    """In the corpus's own words."""
+    mention: Mention
+    entity: str | None
+    """Equal for mentions of one entity, anywhere in the corpus. None if it is not known."""
+
+
+@dataclass(frozen=True, slots=True)
+class EventMention:
+    etype: str
+    trigger: Mention
+    participants: tuple[Participant, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    doc_id: str
+    text: str
+    events: tuple[EventMention, ...]
+    article: str
+    """Documents that were cut from one text share it, and must share a split."""
+    split: str | None = None
+    """Train, dev or test, where the release says so."""
+
+
+@dataclass(frozen=True, slots=True)
+class Corpus:
+    name: str
+    credit: str
+    documents: tuple[Document, ...]
+    notes: Mapping[str, int] = field(default_factory=dict)
+    """What the reader repaired or left out, and how often."""

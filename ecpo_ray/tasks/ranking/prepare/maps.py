@@ -1,0 +1,95 @@
+"""From a corpus's event types and roles to stages and to Agent, Target and Context."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ecpo_ray.corpora.model import Document
+from ecpo_ray.tasks.ranking.window import Argument, Event, Span
+
+STAGES = PREP, PROBE, EXECUTE, OUTCOME = "PREP", "PROBE", "EXECUTE", "OUTCOME"
+AGENT, TARGET, CONTEXT = "Agent", "Target", "Context"
+
+_PROBE_TAG_TYPES = {
+    "Know", "Warning", "Statement", "Process_start",
+    "Reporting", "Suspicion", "Perception_active", "Coming_to_believe",
+}  # fmt: skip
+_PROBE_TRIGGERS = {"reported", "report", "said", "warned", "warning", "according"}
+_EXECUTE_TYPES = {"Attack", "Hostile_encounter"}
+_EXECUTE_TRIGGERS = {
+    "killed",
+    "attack",
+    "fought",
+    "destroyed",
+    "battle",
+    "war",
+    "hurricane",
+    "storm",
+}
+_OUTCOME_TYPES = {"Process_end", "Earnings_and_losses", "Transaction", "Receiving", "Releasing"}
+_OUTCOME_TRIGGERS = {"ended", "paid", "sold", "bought", "earned", "withdrew", "deposited"}
+_PROBE_PRIMARY_TYPES_RAMS = {"Statement", "Reporting"}
+
+Value = TypeVar("Value")
+
+
+def fallback_stages(corpus: str, etype: str, trigger: str) -> tuple[str, ...]:
+    """ECPO listing 2."""
+    etype, trigger = etype.strip(), trigger.lower().strip()
+    if etype in _OUTCOME_TYPES or trigger in _OUTCOME_TRIGGERS:
+        return (OUTCOME,)
+    if etype in _EXECUTE_TYPES or trigger in _EXECUTE_TRIGGERS:
+        return (EXECUTE,)
+    if corpus == "RAMS" and etype in _PROBE_PRIMARY_TYPES_RAMS:
+        return (PROBE,)
+    if etype in _PROBE_TAG_TYPES or trigger in _PROBE_TRIGGERS:
+        return (PREP, PROBE)
+    return (PREP,)
+
+
+@dataclass(frozen=True)
+class Maps:
+    """A key for a dotted type, such as `conflict.attack`, also covers the types below it."""
+
+    corpus: str
+    stages: Mapping[str, tuple[str, ...]]
+    roles: Mapping[str, str]
+    """A key is `role`, or `type/role` where a role's meaning depends on the event."""
+
+    def mapped_stages(self, etype: str) -> tuple[str, ...] | None:
+        return _most_specific(self.stages, etype.strip())
+
+    def stages_of(self, etype: str, trigger: str) -> tuple[str, ...]:
+        mapped = self.mapped_stages(etype)
+        return fallback_stages(self.corpus, etype, trigger) if mapped is None else mapped
+
+    def role_of(self, etype: str, role: str) -> str:
+        return _most_specific(self.roles, etype, f"/{role}") or self.roles.get(role, CONTEXT)
+
+    def normalise(self, document: Document) -> list[Event]:
+        """The document's events in reading order, still with the corpus's entities and no ids."""
+        return [
+            Event(
+                event_id="",
+                etype=event.etype,
+                stages=self.stages_of(event.etype, event.trigger.of(document.text)),
+                trigger=Span(document.doc_id, event.trigger.start, event.trigger.end),
+                arguments=tuple(
+                    Argument(
+                        self.role_of(event.etype, participant.role),
+                        participant.entity,
+                        Span(document.doc_id, participant.mention.start, participant.mention.end),
+                    )
+                    for participant in event.participants
+                ),
+            )
+            for event in sorted(document.events, key=lambda event: event.trigger)
+        ]
+
+
+def _most_specific(table: Mapping[str, Value], etype: str, suffix: str = "") -> Value | None:
+    while etype:
+        if etype + suffix in table:
+            return table[etype + suffix]
+        etype = etype.rpartition(".")[0]
+    return None

@@ -1,0 +1,143 @@
+"""ECPO algorithm 1: from groups of annotated documents to labelled windows."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from ecpo_ray.corpora.model import Document
+from ecpo_ray.tasks.ranking.prepare.maps import AGENT, TARGET, Maps
+from ecpo_ray.tasks.ranking.prepare.noise import Noise, NoisyExtractor
+from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Step, Trajectory, Window
+
+NO_POSITIVE = "windows dropped for having no positive"
+NOTHING_TO_RANK = "windows dropped for having fewer than two candidates"
+
+
+@dataclass(frozen=True, slots=True)
+class DocumentGroup:
+    """The documents that are read together. Each skeleton may make a window of them."""
+
+    group_id: str
+    split: str
+    documents: tuple[Document, ...]
+    skeletons: tuple[Skeleton, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledWindow:
+    window: Window
+    group: DocumentGroup
+    chains: Mapping[str, Trajectory]
+    """For each positive candidate, a gold event a step."""
+
+
+def build_windows(
+    groups: Sequence[DocumentGroup], maps: Maps, noise: Noise, seed: int
+) -> tuple[list[LabelledWindow], Counter[str]]:
+    """The windows that have something to find, and how many others were dropped, by cause."""
+    etypes = _event_types([group for group in groups if group.split == "train"] or groups)
+    windows, dropped = [], Counter[str]()
+    for group in groups:
+        texts = {document.doc_id: document.text for document in group.documents}
+        gold = [event for document in group.documents for event in maps.normalise(document)]
+        # A stream of its own for each group, so that no group changes with the others.
+        rng = Random(f"{seed}/noise/{group.group_id}")
+        predicted = NoisyExtractor(noise, maps, etypes, texts, rng).extract(gold)
+        roster = _entities(gold, roles=(AGENT, TARGET))
+        gold_trajectories = _trajectories(roster, gold)
+        for skeleton in group.skeletons:
+            chains = {
+                entity: chain
+                for entity, trajectory in gold_trajectories.items()
+                if (chain := find_chain(entity, trajectory, skeleton))
+            }
+            if len(roster) < 2 or not chains:
+                dropped[NOTHING_TO_RANK if len(roster) < 2 else NO_POSITIVE] += 1
+                continue
+            window_id = f"{group.group_id}.{skeleton.skeleton_id}"
+            ids = _local_ids(roster, _entities(predicted), Random(f"{seed}/ids/{window_id}"))
+            window = Window(
+                window_id,
+                skeleton,
+                doc_lengths={doc_id: len(text) for doc_id, text in texts.items()},
+                trajectories=_trajectories(
+                    list(ids.values())[: len(roster)], _renamed(predicted, ids)
+                ),
+            )
+            chains = {ids[entity]: _renamed(chain, ids) for entity, chain in chains.items()}
+            windows.append(LabelledWindow(window, group, chains))
+    return windows, dropped
+
+
+def find_chain(candidate: str, trajectory: Trajectory, skeleton: Skeleton) -> Trajectory | None:
+    """A distinct event for each step, in order, which makes the candidate a positive.
+
+    Taking the earliest event that fits leaves the most for later steps, so it misses no chain.
+    """
+    remaining = iter(trajectory)
+    chain = []
+    for step in skeleton.steps:
+        event = next((event for event in remaining if _fits(candidate, event, step)), None)
+        if event is None:
+            return None
+        chain.append(event)
+    return tuple(chain)
+
+
+def _fits(candidate: str, event: Event, step: Step) -> bool:
+    if step.stage not in event.stages:
+        return False
+    roles = {argument.role for argument in event.arguments}
+    own_roles = {argument.role for argument in event.arguments if argument.entity_id == candidate}
+    return roles.issuperset(step.required_roles) and step.key_role in {None, *own_roles}
+
+
+def _event_types(groups: Iterable[DocumentGroup]) -> list[str]:
+    documents = (document for group in groups for document in group.documents)
+    return sorted({event.etype for document in documents for event in document.events})
+
+
+def _entities(events: Iterable[Event], roles: Sequence[str] | None = None) -> list[str]:
+    return sorted(
+        {
+            argument.entity_id
+            for event in events
+            for argument in event.arguments
+            if argument.entity_id is not None and (roles is None or argument.role in roles)
+        }
+    )
+
+
+def _trajectories(roster: Iterable[str], events: Iterable[Event]) -> dict[str, Trajectory]:
+    trajectories: dict[str, list[Event]] = {candidate: [] for candidate in roster}
+    for event in events:
+        for entity in {argument.entity_id for argument in event.arguments}:
+            if entity is not None and entity in trajectories:
+                trajectories[entity].append(event)
+    return {candidate: tuple(found) for candidate, found in trajectories.items()}
+
+
+def _local_ids(roster: Sequence[str], mentioned: Iterable[str], rng: Random) -> dict[str, str]:
+    """Ids that mean nothing outside one window, dealt blind to the labels. Candidates first."""
+    dealt = rng.sample(roster, len(roster))
+    ids = {entity: f"cand_{number:03}" for number, entity in enumerate(dealt, start=1)}
+    others = [entity for entity in mentioned if entity not in ids]
+    return ids | {entity: f"ent_{number:03}" for number, entity in enumerate(others, start=1)}
+
+
+def _renamed(events: Iterable[Event], ids: Mapping[str, str]) -> Trajectory:
+    """Events are numbered after the noise, so that no gap or suffix gives a mistake away."""
+    return tuple(
+        Event(
+            f"e{number}",
+            event.etype,
+            event.stages,
+            event.trigger,
+            tuple(
+                Argument(argument.role, ids.get(argument.entity_id or ""), argument.span)
+                for argument in event.arguments
+            ),
+        )
+        for number, event in enumerate(events, start=1)
+    )

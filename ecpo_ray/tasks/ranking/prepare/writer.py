@@ -1,0 +1,195 @@
+"""Write a data set's folder: whole or not at all, and never over somebody's own files."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import write_json_lines
+from ecpo_ray.tasks.ranking import layout
+from ecpo_ray.tasks.ranking.manifest import MANIFEST, Manifest, read_manifest
+from ecpo_ray.tasks.ranking.prepare.maps import Maps
+from ecpo_ray.tasks.ranking.prepare.windows import LabelledWindow
+from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Span
+
+STAGE_MAP = "mapping/event2skeleton.json"
+ROLE_MAP = "mapping/role2norm.json"
+
+_STAGING = ".ecpo-partial"
+
+Json = dict[str, Any]
+
+
+def write_dataset(
+    out: Path, windows: Sequence[LabelledWindow], maps: Maps, manifest: Manifest
+) -> None:
+    require_replaceable(out)
+    try:
+        with _staging(out) as folder:
+            _write_records(folder, windows)
+            _write_splits(folder, windows)
+            _write_json(folder / STAGE_MAP, maps.stages)
+            _write_json(folder / ROLE_MAP, maps.roles)
+            _write_json(folder / MANIFEST, manifest.model_dump() | {"checksum": _checksum(folder)})
+    except OSError as error:
+        raise InputError(f"cannot write the data set: {error.strerror}", out) from None
+
+
+def require_replaceable(out: Path) -> None:
+    """Only an empty folder will do, or a data set that is exactly as it was written."""
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise InputError("this is a file; name a new or empty folder", out)
+    if not _entries(out):
+        return
+    checksum = None
+    with suppress(InputError):
+        checksum = read_manifest(out).checksum
+    if checksum is None:
+        raise InputError("this folder holds other files; name a new or empty one", out)
+    if checksum != _checksum(out):
+        raise InputError(
+            "this data set was changed or added to after it was prepared; "
+            "name a new folder, or delete this one first",
+            out,
+        )
+
+
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    """Inside `out` and not beside it, since a mount point cannot be swapped for another folder."""
+    created = not out.exists()
+    staging = out / _STAGING
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        # Nothing loads without the windows, so they go first and come back last.
+        (out / layout.WINDOWS).unlink(missing_ok=True)
+        for old in _entries(out):
+            if old.is_dir() and not old.is_symlink():
+                shutil.rmtree(old)
+            else:
+                old.unlink()
+        for new in sorted(staging.iterdir(), key=lambda path: path.name == layout.WINDOWS):
+            new.rename(out / new.name)
+    finally:
+        shutil.rmtree(staging)
+        if created and not _entries(out):
+            out.rmdir()
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.name != _STAGING]
+
+
+def _checksum(folder: Path) -> str:
+    paths = [path for entry in _entries(folder) for path in (entry, *entry.rglob("*"))]
+    files = [path for path in paths if not path.is_dir() and path != folder / MANIFEST]
+    return layout.digest_files(folder, files)
+
+
+def _write_records(folder: Path, windows: Sequence[LabelledWindow]) -> None:
+    texts = {doc.doc_id: doc.text for item in windows for doc in item.group.documents}
+    skeletons = {item.window.skeleton.skeleton_id: item.window.skeleton for item in windows}
+    files: dict[str, Iterable[Json]] = {
+        layout.DOCUMENTS: ({"doc_id": doc_id, "text": text} for doc_id, text in texts.items()),
+        layout.SKELETONS: (_skeleton(skeletons[name]) for name in sorted(skeletons)),
+        layout.WINDOWS: map(_window, windows),
+        layout.TRAJECTORIES: (line for item in windows for line in _trajectories(item)),
+        layout.LABELS: map(_label, windows),
+        layout.AUDIT_REFS: (line for item in windows for line in _audit_refs(item)),
+    }
+    for name, lines in files.items():
+        write_json_lines(folder / name, lines)
+
+
+def _write_splits(folder: Path, windows: Sequence[LabelledWindow]) -> None:
+    for split in layout.SPLITS:
+        members = [item.window for item in windows if item.group.split == split]
+        if members:
+            doc_ids = dict.fromkeys(doc_id for window in members for doc_id in window.doc_lengths)
+            _write_lines(folder / layout.window_list(split), [w.window_id for w in members])
+            _write_lines(folder / layout.document_list(split), doc_ids)
+
+
+def _write_json(path: Path, value: object) -> None:
+    _write_lines(path, [json.dumps(value, indent=2, ensure_ascii=False)])
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", newline="\n")
+
+
+def _skeleton(skeleton: Skeleton) -> Json:
+    steps = skeleton.steps
+    return {
+        "skeleton_id": skeleton.skeleton_id,
+        "intent_id": skeleton.intent_id,
+        "steps": [
+            {
+                "step_id": step.step_id,
+                "etype": step.stage,
+                "required_roles": step.required_roles,
+                "key_role": step.key_role,
+            }
+            for step in steps
+        ],
+        "precedence": [[steps[a].step_id, steps[b].step_id] for a, b in skeleton.precedence],
+    }
+
+
+def _window(item: LabelledWindow) -> Json:
+    window = item.window
+    return {
+        "window_id": window.window_id,
+        "intent_id": window.skeleton.intent_id,
+        "skeleton_id": window.skeleton.skeleton_id,
+        "doc_ids": list(window.doc_lengths),
+        "candidate_ids": window.roster,
+        "group_id": item.group.group_id,
+    }
+
+
+def _trajectories(item: LabelledWindow) -> Iterator[Json]:
+    for candidate, trajectory in item.window.trajectories.items():
+        events = [_event(event, index) for index, event in enumerate(trajectory)]
+        yield {"window_id": item.window.window_id, "candidate_id": candidate, "events": events}
+
+
+def _label(item: LabelledWindow) -> Json:
+    return {"window_id": item.window.window_id, "positive_candidate_ids": sorted(item.chains)}
+
+
+def _audit_refs(item: LabelledWindow) -> Iterator[Json]:
+    for candidate in sorted(item.chains):
+        pairs = zip(item.window.skeleton.steps, item.chains[candidate], strict=True)
+        steps = [{"step_id": step.step_id, **_evidence(event)} for step, event in pairs]
+        yield {"window_id": item.window.window_id, "candidate_id": candidate, "steps": steps}
+
+
+def _event(event: Event, order_index: int) -> Json:
+    return {
+        "event_id": event.event_id,
+        "etype_raw": event.etype,
+        "skeleton_hits": event.stages,
+        "order_index": order_index,
+        **_evidence(event),
+    }
+
+
+def _evidence(event: Event) -> Json:
+    return {"trigger": _span(event.trigger), "arguments": list(map(_argument, event.arguments))}
+
+
+def _argument(argument: Argument) -> Json:
+    return {"role": argument.role, "entity_id": argument.entity_id, **_span(argument.span)}
+
+
+def _span(span: Span) -> Json:
+    return {"doc_id": span.doc_id, "span": [span.start, span.end]}
