@@ -1,0 +1,149 @@
+"""Reading what a model wrote. Any input gives a result here, never an exception."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+_SPAN_TEXT = re.compile(r"([0-9]+)-([0-9]+)")
+_MAX_DIGITS = 40
+_LONGEST_NUMBER = 10**_MAX_DIGITS
+
+
+class Citation(NamedTuple):
+    """A cited span. It cites a trigger when it has no role."""
+
+    doc_id: str
+    start: int
+    end: int
+    role: str | None
+
+
+Bundle = tuple[tuple[Citation, ...], ...]
+"""Stripped evidence: the citations of each skeleton step, by position, and nothing else."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepClaim:
+    """One step of a certificate."""
+
+    step_id: str | None
+    etype: str | None
+    matched: bool
+    event_id: str | None
+    citations: tuple[Citation, ...]
+
+
+Certificate = tuple[StepClaim, ...]
+
+
+class _WronglyTypedError(Exception):
+    pass
+
+
+def parse_text(text: str) -> dict[str, Any] | None:
+    """The one JSON object that `text` is, or None. Repeated keys and NaN are not JSON here."""
+    try:
+        value = _STRICT_JSON.decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def list_field(answer: Mapping[str, Any] | None, key: str) -> list[object]:
+    """`topk` or `certificates`; empty when it is absent or no list."""
+    value = None if answer is None else answer.get(key)
+    return value if isinstance(value, list) else []
+
+
+def read_name(value: object) -> str | None:
+    """An id as text, where a whole number counts as its digits, as it does in a data set.
+
+    Null stays None, and anything else becomes the empty name, which nothing in a window has.
+    """
+    if value is None or isinstance(value, str):
+        return value
+    return str(value) if type(value) is int and abs(value) < _LONGEST_NUMBER else ""
+
+
+def read_certificate(value: object, step_count: int) -> Certificate | None:
+    """None when the certificate has the wrong number of steps or a wrongly typed field."""
+    match value:
+        case {"steps": list(steps)} if len(steps) == step_count:
+            try:
+                return tuple(map(_read_step, steps))
+            except _WronglyTypedError:
+                return None
+    return None
+
+
+def strip(certificate: Certificate | None, step_count: int) -> Bundle:
+    """All that a verifier may see of a certificate. An unreadable one cites nothing."""
+    if certificate is None:
+        return ((),) * step_count
+    return tuple(step.citations for step in certificate)
+
+
+def _read_step(value: object) -> StepClaim:
+    match value:
+        case {
+            "step_id": step_id,
+            "etype": etype,
+            "matched": bool(matched),
+            "event_id": event_id,
+            "evidence": list(evidence),
+        }:
+            return StepClaim(
+                step_id=read_name(step_id),
+                etype=read_name(etype),
+                matched=matched,
+                event_id=read_name(event_id),
+                citations=tuple(map(_read_citation, evidence)),
+            )
+    raise _WronglyTypedError
+
+
+def _read_citation(value: object) -> Citation:
+    if not isinstance(value, dict) or "doc_id" not in value:
+        raise _WronglyTypedError
+    kind, role = value.get("kind"), value.get("role")
+    if not ((kind == "trigger" and role is None) or (kind == "argument" and isinstance(role, str))):
+        raise _WronglyTypedError
+    start, end = _read_span(value.get("span"))
+    return Citation(read_name(value["doc_id"]) or "", start, end, role)
+
+
+def _read_span(value: object) -> tuple[int, int]:
+    match value:
+        case [start, end] if type(start) is int and type(end) is int:  # a bool is no offset
+            return start, end
+        case str() if offsets := _SPAN_TEXT.fullmatch(value):
+            return _read_integer(offsets[1]), _read_integer(offsets[2])
+    raise _WronglyTypedError
+
+
+def _read_integer(digits: str) -> int:
+    """Saturates far beyond any document's length, as `int` refuses very long numbers."""
+    if len(digits) <= _MAX_DIGITS:
+        return int(digits)
+    magnitude = digits.lstrip("-0")[: _MAX_DIGITS + 1] or "0"
+    return -int(magnitude) if digits.startswith("-") else int(magnitude)
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        raise ValueError("a key is repeated")
+    return value
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_STRICT_JSON = json.JSONDecoder(
+    object_pairs_hook=_without_repeated_keys,
+    parse_constant=_refuse_constant,
+    parse_int=_read_integer,
+)

@@ -1,0 +1,115 @@
+"""The evidence-coupled reward (ECPO eq. 12 to 16), less the KL term, which the engine adds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from ecpo_ray.settings import Settings
+from ecpo_ray.tasks.ranking.assignment import TOLERANCE, bundle_edges, earliest_optimum
+from ecpo_ray.tasks.ranking.validator import validate
+from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
+from ecpo_ray.tasks.ranking.window import Window
+
+
+class RewardSettings(Settings):
+    gamma: float = Field(0.9, gt=0, le=1)
+    """How much each rank counts in the rank term, relative to the one above it."""
+    lambda_rank: float = Field(1.0, ge=0)
+    """Weight of the rank term: the reward model's opinion of the list, normalised in its group."""
+    lambda_cert: float = Field(0.5, ge=0)
+    """Weight of the certificate term: the share of steps that valid certificates cover."""
+    lambda_cycle: float = Field(1.0, ge=0)
+    """Weight of the cycle term: the share of slots recovered from their evidence alone."""
+    invalid_penalty: float = Field(2.0, ge=0)
+    """Charged once for an output that does not parse, ranks nobody or overruns its valid prefix."""
+    missing_penalty: float = Field(2.0, ge=0)
+    """Charged for each position by which the valid prefix falls short of k."""
+    eps: float = Field(1e-5, ge=0)
+    """Added to the group's standard deviation when the rank term is normalised."""
+    cycle_counts_invalid: bool = False
+    """Give cycle credit to invalid certificates too, as the paper's equation 15 does.
+    An off-stage citation can then buy the verifier's margin."""
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The signed weight of each component in ECPO eq. 16."""
+        return {
+            "rank": self.lambda_rank,
+            "cert": self.lambda_cert,
+            "cycle": self.lambda_cycle,
+            "invalid": -self.invalid_penalty,
+            "missing": -self.missing_penalty,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class EvidenceReward:
+    """The unweighted components that one output earns without the reward model."""
+
+    prefix: tuple[str, ...]
+    cert: float
+    cycle: float
+    invalid: int
+    missing: int
+    feasible: bool
+
+
+def evidence_rewards(
+    window: Window,
+    answers: Sequence[Mapping[str, Any] | None],
+    verifier: VerifierSettings,
+    settings: RewardSettings,
+) -> list[EvidenceReward]:
+    """ECPO eq. 14 and 15 and the penalties, for a group. None is text that did not parse."""
+    verify = cache(Verifier(window, verifier).verify)  # members of a group share many bundles
+    place = {candidate: c for c, candidate in enumerate(window.trajectories)}
+
+    def reward(answer: Mapping[str, Any] | None) -> EvidenceReward:
+        checked = validate(window, answer, verifier.validator_overlap)
+        verdicts = [verify(bundle) for bundle in checked.bundles]
+        assigned = earliest_optimum([bundle_edges(v.scores, verifier) for v in verdicts])
+        covered, recovered = 0.0, 0
+        for j, candidate in enumerate(checked.prefix):
+            if checked.valid[j]:
+                covered += verdicts[j].supports[place[candidate]].step_cov
+            if checked.valid[j] or settings.cycle_counts_invalid:
+                recovered += assigned[j] == place[candidate]
+        return EvidenceReward(
+            prefix=checked.prefix,
+            cert=round(covered, 12) / window.k,  # the order of addition must not break a tie
+            cycle=recovered / window.k,
+            invalid=int(not checked.prefix or checked.overruns),
+            missing=window.k - len(checked.prefix),
+            feasible=checked.feasible,
+        )
+
+    return [reward(answer) for answer in answers]
+
+
+def rank_rewards(
+    scores: Mapping[str, float], prefixes: Sequence[tuple[str, ...]], settings: RewardSettings
+) -> NDArray[np.float64]:
+    """ECPO eq. 12 and 13 for a group, given R_theta of the whole roster.
+
+    Scores are shifted to a minimum of zero, so that leaving a candidate out never pays. Outputs
+    that rank nobody get zero and stay out of the statistics. A tied group gives exact zeros.
+    """
+    lowest = min(scores.values())
+    utility_G = np.array(
+        [
+            sum(settings.gamma**j * (scores[name] - lowest) for j, name in enumerate(prefix))
+            for prefix in prefixes
+        ],
+        dtype=np.float64,
+    )
+    ranks_G = np.array([bool(prefix) for prefix in prefixes], dtype=bool)
+    rewards_G = np.zeros_like(utility_G)
+    utility = utility_G[ranks_G]
+    if utility.size and np.ptp(utility) > TOLERANCE:
+        rewards_G[ranks_G] = (utility - utility.mean()) / (utility.std() + settings.eps)
+    return rewards_G

@@ -1,0 +1,106 @@
+"""The feasibility validator: does each certificate hold for the candidate in its slot?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ecpo_ray.tasks.ranking.outputs import (
+    Bundle,
+    Certificate,
+    Citation,
+    StepClaim,
+    list_field,
+    read_certificate,
+    read_name,
+    strip,
+)
+from ecpo_ray.tasks.ranking.overlap import iou, is_inside
+from ecpo_ray.tasks.ranking.window import Event, Step, Window
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    """An answer after the four gates of ECPO appendix L.3."""
+
+    prefix: tuple[str, ...]
+    """The longest opening run of distinct roster ids, cut at k."""
+    bundles: tuple[Bundle, ...]
+    """The stripped evidence at each position of the prefix."""
+    valid: tuple[bool, ...]
+    """Whether the certificate at each position of the prefix is valid."""
+    overruns: bool
+    """The list goes on past the prefix, or there are more certificates than candidates."""
+    list_valid: bool
+    feasible: bool
+
+
+def validate(window: Window, answer: Mapping[str, Any] | None, overlap: float) -> Validation:
+    """`answer` is a parsed output, or None when nothing parsed. `overlap` is the IoU to exceed."""
+    topk, written = list_field(answer, "topk"), list_field(answer, "certificates")
+    prefix = _valid_prefix(window, topk)
+    step_count = len(window.skeleton.steps)
+    certificates = [
+        read_certificate(written[j], step_count) if j < len(written) else None
+        for j in range(len(prefix))
+    ]
+    valid = tuple(
+        certificate is not None and _certificate_holds(window, candidate, certificate, overlap)
+        for candidate, certificate in zip(prefix, certificates, strict=True)
+    )
+    list_valid = 0 < len(prefix) == len(topk) == window.k
+    return Validation(
+        prefix=prefix,
+        bundles=tuple(strip(certificate, step_count) for certificate in certificates),
+        valid=valid,
+        overruns=len(topk) > len(prefix) or len(written) > len(topk),
+        list_valid=list_valid,
+        feasible=list_valid and len(written) == window.k and all(valid),
+    )
+
+
+def _valid_prefix(window: Window, topk: Sequence[object]) -> tuple[str, ...]:
+    prefix: list[str] = []
+    for name in map(read_name, topk[: window.k]):
+        if name is None or name not in window.trajectories or name in prefix:
+            break
+        prefix.append(name)
+    return tuple(prefix)
+
+
+def _certificate_holds(
+    window: Window, candidate: str, certificate: Certificate, overlap: float
+) -> bool:
+    unnamed = {event.event_id: event for event in window.trajectories[candidate]}
+    for step, claim in zip(window.skeleton.steps, certificate, strict=True):
+        if claim.step_id != step.step_id or claim.etype != step.stage:
+            return False
+        if not claim.matched:
+            if claim.event_id is not None or claim.citations:
+                return False
+            continue
+        event = None if claim.event_id is None else unnamed.pop(claim.event_id, None)
+        if event is None or not _match_holds(window, step, claim, event, overlap):
+            return False
+    return True
+
+
+def _match_holds(
+    window: Window, step: Step, claim: StepClaim, event: Event, overlap: float
+) -> bool:
+    roles = {citation.role for citation in claim.citations}  # the trigger's is None
+    return (
+        step.stage in event.stages
+        and 0 < len(claim.citations) == len(roles)
+        and all(
+            is_inside(citation, window.doc_lengths) and _cites(citation, event, overlap)
+            for citation in claim.citations
+        )
+    )
+
+
+def _cites(citation: Citation, event: Event, overlap: float) -> bool:
+    doc_id, start, end, role = citation
+    spans = [event.trigger] if role is None else [a.span for a in event.arguments if a.role == role]
+    return any(
+        span.doc_id == doc_id and iou(start, end, span.start, span.end) > overlap for span in spans
+    )
