@@ -1,0 +1,90 @@
+"""Three rankers that need no language model. All order by R_theta, and differ in evidence."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ecpo_ray.tasks.ranking.aligner import AlignerSettings, align, match_score
+from ecpo_ray.tasks.ranking.assignment import earliest_optimum
+from ecpo_ray.tasks.ranking.cycle_search import CycleSearch
+from ecpo_ray.tasks.ranking.dataset import RankingData
+from ecpo_ray.tasks.ranking.evidence import Chain, standard_chain, to_json
+from ecpo_ray.tasks.ranking.reward_model import RewardModel, RewardModelSettings, fit_reward_model
+from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.window import Window
+
+log = logging.getLogger(__name__)
+
+Ranker = Callable[[Window, RewardModel, VerifierSettings], dict[str, Any]]
+
+
+def rm_align(window: Window, model: RewardModel, verifier: VerifierSettings) -> dict[str, Any]:
+    """The paper's RM-only+Align: each candidate cites its aligned events."""
+    ranking = _ranking(window, model)
+    return _answer(window, ranking, [_aligned(window, c, model.aligner) for c in ranking])
+
+
+def rm_det(window: Window, model: RewardModel, verifier: VerifierSettings) -> dict[str, Any]:
+    """The paper's RM-only+Det: each candidate cites its fullest valid chain, in any order."""
+    ranking = _ranking(window, model)
+    return _answer(window, ranking, [_fullest(window, c, model.aligner) for c in ranking])
+
+
+def rm_cycle(window: Window, model: RewardModel, verifier: VerifierSettings) -> dict[str, Any]:
+    """A search against the verifier itself, which starts from the other two rankers' evidence."""
+    ranking = _ranking(window, model)
+    known = [[build(window, c, model.aligner) for c in ranking] for build in (_aligned, _fullest)]
+    return _answer(window, ranking, CycleSearch(window, verifier).improve(ranking, known))
+
+
+RANKERS: Mapping[str, Ranker] = {"rm-align": rm_align, "rm-det": rm_det, "rm-cycle": rm_cycle}
+
+
+def reward_model_for(data: RankingData, settings: RewardModelSettings, seed: int) -> RewardModel:
+    """Fitted on the train split, or label-free if that has no positives. No other label is read."""
+    train = data.split("train") if data.has_split("train") else []
+    labels = {w.window_id: data.labels[w.window_id] for w in train if w.window_id in data.labels}
+    if any(labels.values()):
+        return fit_reward_model(train, labels, settings, seed)
+    log.warning("No labelled train split, so candidates are scored by their alignment alone.")
+    return RewardModel.label_free(settings.aligner)
+
+
+def _ranking(window: Window, model: RewardModel) -> list[str]:
+    scores = model.scores(window)
+    return sorted(window.roster, key=lambda candidate: -scores[candidate])[: window.k]
+
+
+def _aligned(window: Window, candidate: str, aligner: AlignerSettings) -> Chain:
+    alignment = align(window.skeleton, candidate, window.trajectories[candidate], aligner)
+    return _chain_at(window, candidate, alignment.positions)
+
+
+def _fullest(window: Window, candidate: str, aligner: AlignerSettings) -> Chain:
+    """The most steps with distinct events; then the best roles; then the aligner's own choices."""
+    steps, trajectory = window.skeleton.steps, window.trajectories[candidate]
+    aligned = align(window.skeleton, candidate, trajectory, aligner).positions
+    any_match = (2 + aligner.lambda_arg) * (len(steps) + 1)  # outweighs all differences in roles
+    rows = [
+        {
+            t: any_match + match_score(step, event, candidate, aligner) + 1e-6 * (t == preferred)
+            for t, event in enumerate(trajectory)
+            if step.stage in event.stages
+        }
+        for step, preferred in zip(steps, aligned, strict=True)
+    ]
+    return _chain_at(window, candidate, earliest_optimum(rows))
+
+
+def _chain_at(window: Window, candidate: str, positions: Sequence[int | None]) -> Chain:
+    trajectory = window.trajectories[candidate]
+    events = [None if t is None else trajectory[t] for t in positions]
+    return standard_chain(window.skeleton, candidate, events)
+
+
+def _answer(window: Window, ranking: list[str], chains: Sequence[Chain]) -> dict[str, Any]:
+    return {
+        "window_id": window.window_id,
+        "topk": ranking,
+        "certificates": [to_json(window.skeleton, chain) for chain in chains],
+    }
