@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from ecpo_ray.cli.evaluate import evaluate
 from ecpo_ray.errors import InputError, RunError
 
 app = typer.Typer(
@@ -14,6 +15,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(evaluate)
+
+
+@app.callback()
+def _program() -> None:
+    """Without a callback, Typer turns a program that has one command into that command."""
 
 
 def main() -> None:

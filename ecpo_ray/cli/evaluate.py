@@ -1,0 +1,86 @@
+"""`ecpo evaluate`: score anyone's predictions."""
+
+import json
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ecpo_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+
+
+def evaluate(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="The data set's folder.")],
+    split: Annotated[str, typer.Option(metavar="S", help="train, dev, test or all.")],
+    predictions: Annotated[Path, typer.Option(metavar="FILE", help="One JSON line a window.")],
+    changes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[key=value]...", help="Settings, such as verifier.margin=0.05."),
+    ] = None,
+    verifier: Annotated[str, typer.Option(metavar="a", help="The verifier to score with.")] = "a",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    per_window: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write each window's metrics here.")
+    ] = None,
+) -> None:
+    """Score a predictions file on the eleven ranking and evidence metrics."""
+    from ecpo_ray.files import write_json_lines
+    from ecpo_ray.reports.tables import metrics_table
+    from ecpo_ray.tasks.ranking import evaluation
+    from ecpo_ray.tasks.ranking.dataset import load_dataset
+
+    if verifier.lower() != "a":
+        problem = f"this release has no verifier {verifier!r}, only Verifier-A; use --verifier a"
+        raise InputError(problem)
+    if per_window is not None and per_window.resolve() == predictions.resolve():
+        raise InputError("--per-window would overwrite the predictions; name another", per_window)
+    settings = _verifier_settings(changes or [])
+    dataset = load_dataset(data)
+    answers = evaluation.read_predictions(predictions, dataset)
+    result = evaluation.evaluate(dataset, split, answers, settings)
+
+    if per_window is not None:
+        rows = ({"window_id": name, **metrics} for name, metrics in result.per_window.items())
+        write_json_lines(per_window, rows)
+    count = len(result.per_window)
+    if as_json:
+        context = {
+            "split": split,
+            "windows": count,
+            "missing": result.missing,
+            "provenance": dataset.provenance,
+            "verifier": {"name": "a", **settings.model_dump()},
+        }
+        print(json.dumps({**result.means, **context}))
+    else:
+        print(metrics_table({split: result.means}), end="\n\n")
+        print(f"Windows: {count}. Missing from the predictions, and scored zero: {result.missing}.")
+        print(" ".join(["Scored by Verifier-A", *(["with", *changes] if changes else [])]) + ".")
+        print(dataset.provenance)
+
+
+def _verifier_settings(changes: list[str]) -> "VerifierSettings":
+    from pydantic import ValidationError
+
+    from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+
+    names = {f"verifier.{name}": name for name in VerifierSettings.model_fields}
+    values = {}
+    for change in changes:
+        key, equals, value = change.partition("=")
+        if not equals:
+            raise InputError(f"{change!r} is no setting; write key=value, as verifier.margin=0.05")
+        if key not in names:
+            [nearest] = get_close_matches(key, names, n=1, cutoff=0)
+            raise InputError(f"there is no such setting; did you mean {nearest}?", field=key)
+        values[names[key]] = value
+    try:
+        return VerifierSettings.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{first['msg'].lower()}, but it is {first['input']!r}"
+        raise InputError(problem, field=f"verifier.{first['loc'][0]}") from None

@@ -1,0 +1,29 @@
+"""Tables for a terminal or a log."""
+
+from collections.abc import Mapping
+
+from rich.cells import cell_len
+
+
+def metrics_table(rows: Mapping[str, Mapping[str, float]]) -> str:
+    """Plain text with a column a method and a line a metric, as wide as it needs to be.
+
+    `rows` maps a method's name to its metrics. A metric that a method lacks shows as a dash.
+    """
+    names = list(dict.fromkeys(name for metrics in rows.values() for name in metrics))
+    labels = _padded(["metric", *names], right=False)
+    columns = [
+        _padded([method, *(_number(metrics.get(name)) for name in names)], right=True)
+        for method, metrics in rows.items()
+    ]
+    return "\n".join("  ".join(line) for line in zip(labels, *columns, strict=True))
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:z.3f}"
+
+
+def _padded(cells: list[str], *, right: bool) -> list[str]:
+    width = max(map(cell_len, cells))
+    gaps = [" " * (width - cell_len(cell)) for cell in cells]
+    return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]

@@ -1,0 +1,76 @@
+"""Scoring a predictions file, whoever made it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_records
+from ecpo_ray.tasks.ranking.dataset import RankingData
+from ecpo_ray.tasks.ranking.metrics import METRICS, window_metrics
+from ecpo_ray.tasks.ranking.outputs import parse_text
+from ecpo_ray.tasks.ranking.records import Record
+from ecpo_ray.tasks.ranking.values import Id
+from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+
+Answers = Mapping[str, Mapping[str, Any] | None]
+"""By window id: the parsed output, or None where nothing parsed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    means: dict[str, float]
+    """Each metric over all windows of the split."""
+    per_window: dict[str, dict[str, float]]
+    """By window id, in the split's order."""
+    missing: int
+    """How many windows had no prediction, and so scored zero."""
+
+
+class _PredictionLine(Record):
+    """Only the window's name can be wrong as input. Whatever else is wrong is a result."""
+
+    window_id: Id
+    topk: Any = None
+    certificates: Any = None
+    raw: Any = None
+
+    def answer(self) -> dict[str, Any] | None:
+        if self.topk is not None:
+            return {"topk": self.topk, "certificates": self.certificates}
+        return parse_text(self.raw) if isinstance(self.raw, str) else None
+
+
+def read_predictions(path: Path, data: RankingData) -> Answers:
+    """The answers in a file. They may be for any windows of the data set, each at most once."""
+    answers: dict[str, dict[str, Any] | None] = {}
+    lines: dict[str, int] = {}
+    for line, prediction in read_records(path, _PredictionLine):
+        name = prediction.window_id
+        if name not in data.windows:
+            problem = f"{data.folder} has no window {name!r:.60}; correct the id, or --data"
+            raise InputError(problem, path, line, "window_id")
+        if name in lines:
+            problem = f"window {name!r} is already on line {lines[name]}; keep one of the two"
+            raise InputError(problem, path, line, "window_id")
+        answers[name], lines[name] = prediction.answer(), line
+    return answers
+
+
+def evaluate(
+    data: RankingData, split: str, answers: Answers, verifier: VerifierSettings
+) -> Evaluation:
+    """Answers for windows outside the split are ignored."""
+    per_window = {
+        window.window_id: window_metrics(
+            window, data.positives(window.window_id), answers.get(window.window_id), verifier
+        )
+        for window in data.split(split)
+    }
+    return Evaluation(
+        means={name: fmean(metrics[name] for metrics in per_window.values()) for name in METRICS},
+        per_window=per_window,
+        missing=len(per_window.keys() - answers.keys()),
+    )
