@@ -1,0 +1,127 @@
+"""MAVEN-Arg: character offsets, and arguments that belong to an event, not to a mention of it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from ecpo_ray.corpora.linking import link_by_name
+from ecpo_ray.corpora.model import Corpus, Document, EventMention, Mention, Participant
+from ecpo_ray.corpora.offsets import realign
+from ecpo_ray.corpora.release import SourceRecord, native_split, split_files
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import parse_record, read_json_lines
+
+CREDIT = "Wang et al. (2023)"
+
+UNLABELLED = "documents skipped for having no labels, like those of the test file"
+LATER_MENTIONS = "later mentions of an event left out"
+
+
+class _Trigger(SourceRecord):
+    trigger_word: str
+    offset: tuple[int, int]
+
+
+class _Filler(SourceRecord):
+    entity_id: str | None = None
+    content: str | None = None
+    offset: tuple[int, int] | None = None
+
+    @model_validator(mode="after")
+    def _is_an_entity_or_a_span(self) -> Self:
+        if self.entity_id is None and (self.content is None or self.offset is None):
+            raise ValueError("give this argument an entity_id, or a content and an offset")
+        return self
+
+
+class _Event(SourceRecord):
+    type: str
+    mention: list[_Trigger] = Field(min_length=1)
+    argument: dict[str, list[_Filler]]
+
+
+class _EntityMention(SourceRecord):
+    mention: str
+    offset: tuple[int, int]
+
+
+class _Entity(SourceRecord):
+    id: str
+    mention: list[_EntityMention]
+
+
+class _Article(SourceRecord):
+    id: str
+    document: str
+    events: list[_Event]
+    entities: list[_Entity] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _references_resolve(self) -> Self:
+        known = {None, *(entity.id for entity in self.entities)}
+        for i, event in enumerate(self.events):
+            for filler in (filler for fillers in event.argument.values() for filler in fillers):
+                if filler.entity_id not in known:
+                    raise ValueError(
+                        f"events[{i}] has the entity_id {filler.entity_id!r}, which is not in "
+                        "entities; add it there"
+                    )
+        return self
+
+
+def read_maven_arg(source: Path) -> Corpus:
+    notes = Counter[str]()
+    documents = []
+    for path in split_files(source):
+        for line, value in read_json_lines(path):
+            if _is_unlabelled(value, native_split(path)):
+                notes[UNLABELLED] += 1
+            else:
+                article = parse_record(value, _Article, path, line)
+                documents.append(_document(article, native_split(path), notes))
+    if notes[UNLABELLED] and not documents:
+        problem = "no document here has labelled events; name train.jsonl or valid.jsonl"
+        raise InputError(problem, source, field="events")
+    return Corpus("MAVEN-Arg", CREDIT, tuple(documents), +notes)
+
+
+def _is_unlabelled(value: object, split: str | None) -> bool:
+    """The test file offers candidate `event_mentions` where the others have `events`."""
+    if not isinstance(value, dict) or value.get("events"):
+        return False
+    return split == "test" or "event_mentions" in value
+
+
+def _document(article: _Article, split: str | None, notes: Counter[str]) -> Document:
+    def locate(offset: tuple[int, int], words: str) -> Mention | None:
+        return realign(article.document, *offset, words, notes)
+
+    mentions = {
+        entity.id: [found for m in entity.mention if (found := locate(m.offset, m.mention))]
+        for entity in article.entities
+    }
+
+    def participant(role: str, filler: _Filler, trigger: Mention) -> Participant | None:
+        if filler.entity_id is not None:
+            places, entity = mentions[filler.entity_id], f"{article.id}/{filler.entity_id}"
+            nearest = min(places, key=lambda m: abs(m.start - trigger.start), default=None)
+            return Participant(role, nearest, entity) if nearest else None
+        assert filler.content is not None
+        assert filler.offset is not None
+        place = locate(filler.offset, filler.content)
+        return Participant(role, place, link_by_name(article.id, filler.content)) if place else None
+
+    events = []
+    for event in article.events:
+        first = min(event.mention, key=lambda mention: mention.offset)
+        notes[LATER_MENTIONS] += len(event.mention) - 1
+        if trigger := locate(first.offset, first.trigger_word):
+            participants = (
+                participant(role, filler, trigger)
+                for role, fillers in event.argument.items()
+                for filler in fillers
+            )
+            events.append(EventMention(event.type, trigger, tuple(filter(None, participants))))
+    return Document(article.id, article.document, tuple(events), article.id, split)
