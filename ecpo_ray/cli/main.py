@@ -5,7 +5,9 @@ import sys
 
 import typer
 
+from ecpo_ray.cli.check import check
 from ecpo_ray.cli.evaluate import evaluate
+from ecpo_ray.cli.prepare import prepare
 from ecpo_ray.errors import InputError, RunError
 
 app = typer.Typer(
@@ -15,6 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(prepare)
+app.command()(check)
 app.command()(evaluate)
 
 

@@ -31,6 +31,7 @@ class RankingData:
     windows: Mapping[str, Window]
     """In file order."""
     documents: Mapping[str, str]
+    skeletons: Mapping[str, Skeleton]
     labels: Mapping[str, frozenset[str]]
     groups: Mapping[str, str]
     """Each window's resampling cluster."""
@@ -70,12 +71,7 @@ class RankingData:
 def load_dataset(folder: Path) -> RankingData:
     _require_files(folder)
     manifest = read_manifest(folder)
-    documents = {
-        document.doc_id: document.text
-        for _, document in _unique(
-            layout.locate(folder, layout.DOCUMENTS), DocumentRecord, "doc_id"
-        )
-    }
+    documents = _read_documents(layout.locate(folder, layout.DOCUMENTS))
     skeletons = read_skeletons(layout.locate(folder, layout.SKELETONS))
     windows, groups = _read_windows(layout.locate(folder, layout.WINDOWS), skeletons, documents)
     windows = _with_trajectories(layout.locate(folder, layout.TRAJECTORIES), windows)
@@ -83,6 +79,7 @@ def load_dataset(folder: Path) -> RankingData:
         folder,
         windows,
         documents,
+        skeletons,
         labels=_read_labels(layout.locate(folder, layout.LABELS), windows),
         groups=groups,
         splits=_read_splits(folder, windows, documents),
@@ -183,6 +180,10 @@ def _unique(path: Path, model: type[Model], *key_fields: str) -> Iterator[tuple[
             raise line.error(key_fields[-1], problem)
         first_lines[key] = number
         yield line, record
+
+
+def _read_documents(path: Path) -> dict[str, str]:
+    return {record.doc_id: record.text for _, record in _unique(path, DocumentRecord, "doc_id")}
 
 
 def _read_windows(

@@ -63,8 +63,11 @@ class Maps:
         mapped = self.mapped_stages(etype)
         return fallback_stages(self.corpus, etype, trigger) if mapped is None else mapped
 
+    def mapped_role(self, etype: str, role: str) -> str | None:
+        return _most_specific(self.roles, etype.strip(), f"/{role}") or self.roles.get(role)
+
     def role_of(self, etype: str, role: str) -> str:
-        return _most_specific(self.roles, etype, f"/{role}") or self.roles.get(role, CONTEXT)
+        return self.mapped_role(etype, role) or CONTEXT
 
     def normalise(self, document: Document) -> list[Event]:
         """The document's events in reading order, still with the corpus's entities and no ids."""

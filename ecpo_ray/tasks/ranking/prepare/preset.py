@@ -1,0 +1,61 @@
+"""A corpus's stage map, role map and skeleton bank: the shipped ones, or the user's."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import RootModel
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_record, read_records
+from ecpo_ray.tasks.ranking.dataset import read_skeletons
+from ecpo_ray.tasks.ranking.prepare.maps import AGENT, CONTEXT, STAGES, TARGET, Maps
+from ecpo_ray.tasks.ranking.records import DistinctIds, SkeletonRecord
+from ecpo_ray.tasks.ranking.window import Skeleton
+
+PRESETS = Path(__file__).with_name("presets")
+
+
+class _StageMap(RootModel[dict[str, DistinctIds]]):
+    pass
+
+
+class _RoleMap(RootModel[dict[str, Literal["Agent", "Target", "Context"]]]):
+    pass
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """Each file replaces the shipped one whole."""
+
+    stage_map: Path | None = None
+    role_map: Path | None = None
+    skeletons: Path | None = None
+
+
+def load_preset(
+    format_name: str, corpus: str, overrides: Overrides
+) -> tuple[Maps, tuple[Skeleton, ...]]:
+    shipped = PRESETS / format_name
+    stages = read_record(overrides.stage_map or shipped / "event2skeleton.json", _StageMap).root
+    roles = read_record(overrides.role_map or shipped / "role2norm.json", _RoleMap).root
+    maps = Maps(corpus, {etype: tuple(hits) for etype, hits in stages.items()}, roles)
+    bank = overrides.skeletons or shipped / "skeleton.jsonl"
+    _require_reachable(bank, maps)
+    return maps, tuple(read_skeletons(bank).values())
+
+
+def _require_reachable(bank: Path, maps: Maps) -> None:
+    """A misspelt stage or role would otherwise just yield no windows."""
+    stages = sorted({*STAGES, *(stage for hits in maps.stages.values() for stage in hits)})
+    roles = [AGENT, TARGET, CONTEXT]
+    for line, skeleton in read_records(bank, SkeletonRecord):
+        for i, step in enumerate(skeleton.steps):
+            for field, names, known in (
+                ("etype", [step.etype], stages),
+                ("required_roles", step.required_roles, roles),
+            ):
+                for name in names:
+                    if name not in known:
+                        problem = f"the maps never give {name!r}; use {', '.join(known)}"
+                        raise InputError(problem, bank, line, f"steps[{i}].{field}")
