@@ -7,7 +7,9 @@ import typer
 
 from ecpo_ray.cli.check import check
 from ecpo_ray.cli.evaluate import evaluate
+from ecpo_ray.cli.predict import predict
 from ecpo_ray.cli.prepare import prepare
+from ecpo_ray.cli.train import train
 from ecpo_ray.errors import InputError, RunError
 
 app = typer.Typer(
@@ -19,12 +21,9 @@ app = typer.Typer(
 )
 app.command()(prepare)
 app.command()(check)
+app.command()(train)
+app.command()(predict)
 app.command()(evaluate)
-
-
-@app.callback()
-def _program() -> None:
-    """Without a callback, Typer turns a program that has one command into that command."""
 
 
 def main() -> None:

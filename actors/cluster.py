@@ -1,0 +1,100 @@
+"""Joins the Ray cluster that is there, or starts a private one that contacts nothing."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import ray
+from ray._private import ray_constants, services
+
+from ecpo_ray.errors import RunError
+from ecpo_ray.runs.launch import Supply
+
+log = logging.getLogger("ecpo_ray.cluster")
+
+_MAX_TEMP_PREFIX = 30  # Ray's socket paths must stay under 108 bytes
+
+
+@contextmanager
+def connected() -> Iterator[Supply]:
+    with ExitStack() as cleanup:
+        if not ray.is_initialized():
+            # RAY_ADDRESS, or what `ray start` noted. "auto" would also join another job's
+            # private cluster.
+            address = services.get_ray_address_from_environment(None, None)  # type: ignore[arg-type]
+            if address in (None, "local"):
+                _start_private(cleanup)
+            else:
+                _join(address, cleanup)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        yield Supply(
+            cpus=sum(node.get("CPU", 0) for node in nodes),
+            gpus=sum(node.get("GPU", 0) for node in nodes),
+            largest_node_cpus=max(node.get("CPU", 0) for node in nodes),
+        )
+
+
+def _join(address: str, cleanup: ExitStack) -> None:
+    log.info("Joining the Ray cluster at %s", address)
+    try:
+        ray.init(address, logging_level=logging.WARNING)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise RunError(
+            f"cannot join the Ray cluster at {address}: {error}\n"
+            "Set RAY_ADDRESS=local to run on a private cluster instead."
+        ) from error
+    cleanup.callback(ray.shutdown)
+
+
+def _start_private(cleanup: ExitStack) -> None:
+    log.info("Starting a private Ray cluster")
+    short = len(tempfile.gettempdir()) <= _MAX_TEMP_PREFIX - len("/ecpo-12345678")
+    folder = cleanup.enter_context(
+        tempfile.TemporaryDirectory(
+            prefix="ecpo-", dir=None if short else "/tmp", ignore_cleanup_errors=True
+        )
+    )
+    # A Ray head asks the cloud metadata addresses which cloud it is on, even with usage
+    # statistics off, unless it finds this file in its home. The actors get the real home back.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    for_actors = {"HOME": str(Path.home()), "TMPDIR": folder}
+    for_ray = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # Listen on loopback alone.
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    cleanup.enter_context(_environment(for_ray))
+    cleanup.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable on import
+    cleanup.callback(ray.shutdown)
+    with _environment({"HOME": folder}):
+        ray.init(
+            "local",
+            include_dashboard=False,
+            logging_level=logging.WARNING,
+            runtime_env={"env_vars": for_actors},
+            _temp_dir=folder,
+        )
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

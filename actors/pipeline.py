@@ -1,0 +1,86 @@
+"""One group's way from an example to its rewards. It moves on as soon as each stage ends."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+
+import numpy as np
+
+from actors.generator import Drawn
+from actors.scorer import CLASSIFIER
+from actors.team import Team
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.rl.groups import Rewards
+from ecpo_ray.rl.schedule import ExampleOrder
+from ecpo_ray.runs.outcomes import Outcome
+from ecpo_ray.runs.preflight import Job
+from ecpo_ray.runs.problems import Posed
+from ecpo_ray.seeds import derive_seed
+from ecpo_ray.tasks.protocol import Components, Verdict
+
+
+class Pipeline:
+    def __init__(self, job: Job, team: Team) -> None:
+        recipe = job.recipe
+        self._job, self._team, self._rl = job, team, recipe.rl
+        self._order = ExampleOrder(job.train, derive_seed(recipe.seed, "rl"))
+        self._decoding = Decoding(recipe.rl.temperature, recipe.rl.top_p)
+        self._weights = dict(job.task.reward_weights)
+        if recipe.scorer.classifier:
+            self._weights[CLASSIFIER] = recipe.scorer.classifier_weight
+
+    def launch(self, indices: Sequence[int]) -> list[Awaitable[Outcome]]:
+        """Start the groups at these places in the order of examples."""
+        size = self._job.recipe.generators.groups_per_call
+        groups: list[Awaitable[Outcome]] = []
+        for first in range(0, len(indices), size):
+            posed = [self._pose(index) for index in indices[first : first + size]]
+            requests = [one.requests() for one in posed]
+            call = asyncio.ensure_future(self._team.generators.sample(requests, self._decoding))
+            groups += [self._follow(one, call, place) for place, one in enumerate(posed)]
+        return groups
+
+    def _pose(self, index: int) -> Posed:
+        seed = derive_seed(self._job.recipe.seed, "rl", index)
+        return self._job.problems.pose(self._order[index], seed, self._rl.group_size)
+
+    async def _follow(self, posed: Posed, call: Awaitable[list[Drawn]], place: int) -> Outcome:
+        team, problem = self._team, posed.problem
+        drawn = (await call)[place]
+        verdict: Verdict = await team.verifiers.call("verify", problem.context, drawn.members)
+
+        retried = 0
+        for attempt in range(1, self._rl.retries + 1):
+            requests = posed.requests(attempt)
+            invalid = {g: requests[g] for g, valid in enumerate(verdict.valid) if not valid}
+            if not invalid:
+                break
+            retried += len(invalid)
+            drawn = await team.generators.resample(drawn, invalid, self._decoding)
+            verdict = await team.verifiers.call("verify", problem.context, drawn.members)
+
+        scores = await team.scorer.call(
+            "score", problem.context, problem.prompts, drawn.members, verdict
+        )
+        return Outcome(
+            posed=posed,
+            version=drawn.version,
+            rewards=self._checked(posed, {**verdict.rewards, **scores}),
+            weights=self._weights,
+            valid=verdict.valid,
+            retried=retried,
+            tally=drawn.tally,
+            members=drawn.members,
+        )
+
+    def _checked(self, posed: Posed, components: Components) -> Rewards:
+        rewards = {name: np.asarray(components[name], dtype=np.float64) for name in components}
+        if odd := rewards.keys() ^ self._weights.keys():
+            raise RunError(f"the task's rewards and its reward_weights differ in {sorted(odd)}")
+        for name, values_G in rewards.items():
+            if values_G.shape != (self._rl.group_size,) or not np.isfinite(values_G).all():
+                raise RunError(
+                    f"the reward {name!r} for {posed.example_id!r} is {values_G.tolist()}, "
+                    "and not one finite number for each answer"
+                )
+        return rewards

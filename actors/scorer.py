@@ -1,0 +1,34 @@
+"""The scorer actor: serves the task's reward model, and a sequence classifier if one is named."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ecpo_ray.rl.groups import Member
+from ecpo_ray.tasks import protocol
+from ecpo_ray.tasks.protocol import Components, Prompt, Verdict
+
+CLASSIFIER = "classifier"
+
+
+class Scorer:
+    def start(self, scorer: protocol.Scorer[Any] | None, classifier: str | None) -> None:
+        self._scorer = scorer
+        self._classifier = None
+        if classifier is not None:
+            from ecpo_ray.policy.classifier import Classifier
+
+            self._classifier = Classifier(classifier)
+
+    def score(
+        self,
+        context: object,
+        prompts: Sequence[Prompt],
+        members: Sequence[Member],
+        verdict: Verdict,
+    ) -> Components:
+        answers = [member.answer for member in members]
+        components = dict(self._scorer(context, answers, verdict)) if self._scorer else {}
+        if self._classifier is not None:
+            questions = [prompts[g % len(prompts)].user for g in range(len(answers))]
+            components[CLASSIFIER] = self._classifier.scores(questions, answers).tolist()
+        return components

@@ -1,0 +1,15 @@
+"""The verifier actor: a task's checks, on a CPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ecpo_ray.rl.groups import Member
+from ecpo_ray.tasks import protocol
+
+
+class Verifier:
+    def start(self, verifier: protocol.Verifier[Any]) -> None:
+        self._verifier = verifier
+
+    def verify(self, context: object, members: Sequence[Member]) -> protocol.Verdict:
+        return self._verifier(context, [member.answer for member in members])

@@ -1,0 +1,81 @@
+"""`ecpo predict`: rank a split with a trained policy, or with a ranker that needs none."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.tasks.protocol import Prediction
+
+log = logging.getLogger(__name__)
+
+
+def predict(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="The data set's folder.")],
+    split: Annotated[str, typer.Option(metavar="S", help="train, dev, test or all.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where the predictions go.")],
+    run: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="A finished run's folder.")
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="rm-align, rm-det or rm-cycle.")
+    ] = None,
+) -> None:
+    """Write a line a window, for `ecpo evaluate`. It needs no labels and no Ray."""
+    from ecpo_ray.files import write_json_lines
+
+    if out.is_dir():
+        raise InputError("this is a folder; name a file to write", out)
+    if run is not None and method is None:
+        predictions = _by_policy(run, data, split)
+    elif method is not None and run is None:
+        predictions = _by_ranker(method, data, split)
+    else:
+        raise InputError("give one of --run RUN and --method NAME")
+    write_json_lines(out, predictions)
+    print(f"Wrote {len(predictions)} predictions to {out}")
+
+
+def _by_ranker(method: str, data: Path, split: str) -> Sequence[Prediction]:
+    from ecpo_ray.runs.recipe import DEFAULT_SEED
+    from ecpo_ray.tasks.ranking.dataset import load_dataset
+    from ecpo_ray.tasks.ranking.rankers import RANKERS, reward_model_for
+    from ecpo_ray.tasks.ranking.task import RankingSettings
+
+    if method not in RANKERS:
+        raise InputError(f"there is no method {method!r}; use one of {', '.join(RANKERS)}")
+    dataset, settings = load_dataset(data), RankingSettings()
+    windows = dataset.split(split)
+    model = reward_model_for(dataset, settings.reward_model, DEFAULT_SEED)
+    return [RANKERS[method](window, model, settings.verifier) for window in windows]
+
+
+def _by_policy(run: Path, data: Path, split: str) -> Sequence[Prediction]:
+    from ecpo_ray.runs.folder import RunFolder
+    from ecpo_ray.runs.recipe_files import load_recipe
+
+    folder = RunFolder(run)
+    folder.require_run()
+    if not folder.adapter.is_dir():
+        raise InputError("this run has no adapter yet; finish it with `ecpo train`", run)
+    recipe, _ = load_recipe(str(folder.recipe))
+    task = recipe.task.kind(recipe.task.settings, data)
+    examples = task.examples(split)
+
+    from ecpo_ray.policy.adapters import Adapter
+    from ecpo_ray.runs.launch import sampler_spec
+    from ecpo_ray.runs.model_checks import check_policy
+    from ecpo_ray.runs.predicting import predict_here
+    from ecpo_ray.runs.problems import Problems
+
+    model = folder.locate_model(recipe.model).model_copy(update={"init_adapter": folder.adapter})
+    check_policy(model)
+    problems = Problems(task, model)
+    posed = [problems.held_out(example) for example in examples]
+    if trimmed := sum(one.problem.trimmed for one in posed):
+        log.warning("%d of %d prompts were trimmed to fit", trimmed, len(posed))
+    adapter = Adapter.read(folder.adapter)
+    return predict_here(task, posed, recipe, sampler_spec(recipe, model), adapter)

@@ -1,0 +1,29 @@
+"""`ecpo train`: from a recipe to an adapter and a held-out table."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    name: Annotated[str, typer.Argument(metavar="RECIPE", help="A path, or a shipped name.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[key=value]...", help="Such as rl.steps=20.")
+    ] = None,
+) -> None:
+    """Fit the reward model, run SFT and RL, select on dev and evaluate on test."""
+    from ecpo_ray.runs.opening import opened_run
+
+    with opened_run(name, overrides or []) as opened:
+        summary = opened.finished
+        if summary is None:
+            job = opened.prepare()
+            from actors import driver
+
+            summary = driver.train(job, opened.folder, opened.checkpoint)
+        else:
+            log.info("This run has already finished. Name a new run_dir, or raise rl.steps.")
+    print(f"\n{summary}\n\nThe adapter is in {opened.folder.adapter}")

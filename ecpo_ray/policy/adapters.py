@@ -1,0 +1,73 @@
+"""LoRA adapters as they travel and as they are stored: plain PEFT safetensors."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.policy.settings import LoraSettings, ModelSettings
+
+WEIGHTS_FILE = "adapter_model.safetensors"
+CONFIG_FILE = "adapter_config.json"
+
+# Each of these changes what the weights mean, and vLLM or the learner would not follow.
+_UNSUPPORTED = ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "modules_to_save")
+
+
+@dataclass(frozen=True)
+class Adapter:
+    weights: bytes
+    """The content of a safetensors file."""
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.weights).hexdigest()[:16]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Adapter":
+        return cls((folder / WEIGHTS_FILE).read_bytes())
+
+    def write(self, folder: Path, model: ModelSettings) -> None:
+        config = {
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": model.name,
+            "revision": model.revision,
+            "r": model.lora.rank,
+            "lora_alpha": model.lora.alpha,
+            "lora_dropout": model.lora.dropout,
+            "target_modules": model.lora.targets,
+            "bias": "none",
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n")
+        (folder / WEIGHTS_FILE).write_bytes(self.weights)
+
+
+def stored_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
+    with safe_open(folder / WEIGHTS_FILE, "numpy") as weights:
+        names = weights.keys()
+        return {name: tuple(weights.get_slice(name).get_shape()) for name in names}
+
+
+def stored_lora(folder: Path) -> LoraSettings:
+    """The rank, alpha and targets of a PEFT folder that holds plain LoRA."""
+    try:
+        config = json.loads((folder / CONFIG_FILE).read_text(encoding="utf-8-sig"))
+        targets = {name.split(".")[-3] for name in stored_shapes(folder) if ".lora_A." in name}
+        lora = LoraSettings(
+            rank=config["r"], alpha=config["lora_alpha"], targets=(*sorted(targets),)
+        )
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise InputError(
+            f"not a LoRA adapter ({error}). Name a folder with {CONFIG_FILE} and {WEIGHTS_FILE}.",
+            folder,
+        ) from error
+    for key in _UNSUPPORTED:
+        if config.get(key):
+            raise InputError("only plain LoRA is supported", folder / CONFIG_FILE, field=key)
+    return lora

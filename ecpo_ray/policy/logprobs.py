@@ -1,0 +1,118 @@
+"""The learner's pass: from a micro-batch to the log-prob of each completion token."""
+
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy import shared_prompt
+from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.policy.loading import autocast
+from ecpo_ray.policy.output_layer import token_logprobs
+from ecpo_ray.rl.batching import MicroBatch, Tree, shared_trunk
+from ecpo_ray.rl.groups import Sample
+
+
+class LogprobPass:
+    """Takes the shared-prompt path if asked to, and if a start-up check finds it exact."""
+
+    def __init__(self, model: PreTrainedModel, share_prompts: bool) -> None:
+        self._model = model
+        self._head = cast(nn.Linear, model.get_output_embeddings())
+        self._plain_attention = str(model.config._attn_implementation)
+        self.shares_prompts = False
+        with torch.no_grad():
+            self._check_output_layer()
+            self.fallback_reason = self._why_not_shared() if share_prompts else None
+        self._share(share_prompts and self.fallback_reason is None)
+
+    def __call__(
+        self, batch: MicroBatch, decoding: Decoding, masks_TW: Tensor | None = None
+    ) -> Tensor:
+        """The log-probs of all the batch's completions, end to end."""
+        tokens = [token for tree in batch for s in tree.samples for token in s.completion]
+        tokens_T = torch.tensor(tokens, dtype=torch.long, device=self._model.device)
+        return token_logprobs(self._hidden(batch), self._head, tokens_T, decoding, masks_TW)
+
+    def enable_gradient_checkpointing(self) -> None:
+        self._model.gradient_checkpointing_enable({"use_reentrant": False})
+        # Layers checkpoint only in training mode. Setting the flag alone leaves dropout off.
+        for module in self._model.modules():
+            if isinstance(module, GradientCheckpointingLayer):
+                module.training = True
+
+    def _hidden(self, batch: MicroBatch) -> Tensor:
+        with autocast(self._model):
+            return self._packed(batch) if self.shares_prompts else self._padded(batch)
+
+    def _packed(self, batch: MicroBatch) -> Tensor:
+        packing = shared_prompt.pack(batch, self._model.device)
+        hidden_1ND: Tensor = self._model.base_model(
+            input_ids=packing.tokens_N[None],
+            position_ids=packing.positions_N[None],
+            packing=packing,
+            use_cache=False,
+        ).last_hidden_state
+        return hidden_1ND[0, packing.predictors_T]
+
+    def _padded(self, batch: MicroBatch) -> Tensor:
+        samples = [sample for tree in batch for sample in tree.samples]
+        rows = [torch.tensor((s.prompt + s.completion)[:-1] or s.prompt) for s in samples]
+        # Padding on the right needs no mask: no real token looks ahead at it.
+        tokens_SL = pad_sequence(rows, batch_first=True).to(self._model.device)
+        hidden_SLD = self._model.base_model(input_ids=tokens_SL, use_cache=False).last_hidden_state
+        return torch.cat(
+            [
+                hidden_LD.narrow(0, len(sample.prompt) - 1, len(sample.completion))
+                for sample, hidden_LD in zip(samples, hidden_SLD, strict=True)
+            ]
+        )
+
+    def _share(self, shared: bool) -> None:
+        self.shares_prompts = shared
+        self._model.set_attn_implementation(
+            shared_prompt.IMPLEMENTATION if shared else self._plain_attention
+        )
+
+    def _check_output_layer(self) -> None:
+        tokens_1L = torch.arange(8, device=self._model.device)[None]
+        with autocast(self._model):
+            hidden = self._model.base_model(input_ids=tokens_1L, use_cache=False).last_hidden_state
+            ours, theirs = self._head(hidden), self._model(tokens_1L, use_cache=False).logits
+        if not torch.allclose(ours.float(), theirs.float(), atol=1e-6):
+            raise RunError(
+                f"{self._model.config.model_type} scales or caps its logits after the output "
+                "layer, which the learner cannot replay. Choose another model."
+            )
+
+    def _why_not_shared(self) -> str | None:
+        config = self._model.config.get_text_config()
+        # A window longer than the probe would pass it, so the configuration speaks first.
+        sliding = getattr(config, "sliding_window", None)
+        kinds = getattr(config, "layer_types", None) or (["sliding_attention"] if sliding else [])
+        if others := sorted(set(kinds) - {"full_attention"}):
+            return f"the model has {' and '.join(others)} layers"
+
+        prompt = tuple(range(3, 19))
+        last = Sample(prompt, (20, 21, 22, 23, 24, 25))
+        groups = [(Sample(prompt, first), last) for first in [(5, 9, 7, 3), (26, 4, 27, 8)]]
+        plain = self._hidden([Tree((), (last,))]).float()
+        self._share(True)
+        try:
+            packed = [self._hidden([Tree(shared_trunk(g), g)])[-len(plain) :] for g in groups]
+        except (TypeError, ValueError, RuntimeError) as error:
+            return f"the model cannot use another attention function ({error})"
+
+        def error_of(a: Tensor, b: Tensor) -> float:
+            return float((a.float() - b.float()).norm() / plain.norm())
+
+        rounding = 1e-3 if self._model.dtype == torch.float32 else 0.1
+        if error_of(packed[0], packed[1]) > rounding / 10:
+            return "one completion changes the next one's hidden states"
+        if (difference := error_of(packed[0], plain)) > rounding:
+            return f"its hidden states differ from the plain pass's by {difference:.1%}"
+        return None

@@ -1,0 +1,77 @@
+"""Log-probs from hidden states, without ever holding more than a chunk of the logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ecpo_ray.policy.distribution import Decoding, log_distribution
+
+_CHUNK_LOGITS = 1 << 24
+_TOP_P_COPIES = 4  # the sort and its indices
+
+
+def token_logprobs(
+    hidden_TD: Tensor,
+    head: nn.Linear,
+    tokens_T: Tensor,
+    decoding: Decoding,
+    masks_TW: Tensor | None,
+) -> Tensor:
+    """The log-prob of each token under a frozen output layer."""
+    with_slope = hidden_TD.requires_grad and torch.is_grad_enabled()
+    logprobs_T: Tensor = _TokenLogprobs.apply(
+        hidden_TD, head, tokens_T, decoding, masks_TW, with_slope
+    )
+    return logprobs_T
+
+
+class _TokenLogprobs(torch.autograd.Function):
+    """A log-prob depends on one hidden state, and the layer's own weights need no gradient.
+
+    So the forward pass stores that one slope while it has the chunk's probabilities, and the
+    backward pass only scales it. No logit is kept or computed twice.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden_TD: Tensor,
+        head: nn.Linear,
+        tokens_T: Tensor,
+        decoding: Decoding,
+        masks_TW: Tensor | None,
+        with_slope: bool,
+    ) -> Tensor:
+        weight_VD = head.weight
+        budget = _CHUNK_LOGITS // (_TOP_P_COPIES if decoding.top_p < 1 else 1)
+        rows = max(1, budget // len(weight_VD))
+        logprobs_T = hidden_TD.new_empty(len(hidden_TD), dtype=torch.float32)
+        slope_TD = torch.empty_like(hidden_TD) if with_slope else None
+
+        for start in range(0, len(hidden_TD), rows):
+            chunk = slice(start, start + rows)
+            tokens_N1 = tokens_T[chunk, None]
+            logprobs_NV = log_distribution(
+                head(hidden_TD[chunk].to(weight_VD.dtype)),
+                decoding,
+                None if masks_TW is None else masks_TW[chunk].to(hidden_TD.device),
+                keep_N=tokens_T[chunk],
+            )
+            logprobs_N1 = logprobs_NV.gather(1, tokens_N1)
+            logprobs_T[chunk] = logprobs_N1[:, 0]
+            if slope_TD is not None:
+                excess_NV = logprobs_NV.exp_().scatter_(1, tokens_N1, logprobs_N1.expm1())
+                slope_TD[chunk] = excess_NV.to(weight_VD.dtype) @ weight_VD
+                del excess_NV
+            del logprobs_NV
+
+        ctx.save_for_backward(slope_TD)
+        ctx.scale = -1 / (decoding.temperature or 1)
+        return logprobs_T
+
+    @staticmethod
+    def backward(ctx: Any, grad_T: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (slope_TD,) = ctx.saved_tensors
+        grad_TD = (slope_TD * (ctx.scale * grad_T[:, None])).to(slope_TD.dtype)
+        return grad_TD, None, None, None, None, None

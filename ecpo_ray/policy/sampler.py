@@ -1,0 +1,63 @@
+"""The interface that both samplers keep."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.policy.settings import Backend, Device, ModelSettings
+from ecpo_ray.rl.groups import Member, Tokens
+
+
+@dataclass(frozen=True)
+class Request:
+    """One completion to draw."""
+
+    prompt: Tokens
+    seed: int
+    grammar: str | None = None
+
+
+@dataclass(frozen=True)
+class Sampled:
+    members: list[Member]
+    """One for each request, in order."""
+    digest: str
+    """Of the adapter that drew them, computed from what the sampler holds."""
+
+
+@dataclass(frozen=True)
+class SamplerSpec:
+    backend: Backend
+    model: ModelSettings
+    device: Device
+    live_adapters: int = 2
+    """How many versions may be in use at once."""
+    gpu_memory_share: float = 0.9
+
+
+class Sampler(Protocol):
+    async def load(self, adapter: Adapter) -> None:
+        """Use `adapter` for every later call. Calls under way finish with the one they have."""
+
+    async def sample(self, requests: Sequence[Request], decoding: Decoding) -> Sampled:
+        """A completion ends with its stop token, unless the output limit truncated it."""
+
+    def close(self) -> None: ...
+
+
+def open_sampler(spec: SamplerSpec) -> Sampler:
+    """Call this inside the event loop that will use the sampler."""
+    if spec.backend == "vllm":
+        from ecpo_ray.policy.vllm_launch import engine_environment
+
+        for name, value in engine_environment(spec).items():
+            os.environ.setdefault(name, value)  # vLLM reads some of them on import
+        from ecpo_ray.policy.vllm_sampler import VllmSampler
+
+        return VllmSampler(spec)
+    from ecpo_ray.policy.transformers_sampler import TransformersSampler
+
+    return TransformersSampler(spec)

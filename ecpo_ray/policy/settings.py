@@ -1,0 +1,80 @@
+"""The `model` and `learner` sections of a recipe."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from ecpo_ray.settings import Settings
+
+Device = Literal["cpu", "cuda"]
+Backend = Literal["transformers", "vllm"]
+
+TINY = "tiny"
+
+
+class LoraSettings(Settings):
+    rank: int = Field(16, ge=1, le=512)
+    """LoRA's rank."""
+    alpha: float = Field(32, gt=0)
+    """The adapter's output is scaled by alpha over rank."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """Applied in SFT only: in RL it would move the ratio."""
+    targets: tuple[str, ...] = Field(
+        ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"), min_length=1
+    )
+    """The names of the linear layers to adapt."""
+
+
+class TinySettings(Settings):
+    layers: int = Field(3, ge=1)
+    """The depth of the model that `model.name: tiny` builds."""
+    width: int = Field(128, ge=64, multiple_of=64)
+    """Its hidden size."""
+
+
+class ModelSettings(Settings):
+    name: str = Field(min_length=1)
+    """A Hugging Face name, a folder, or `tiny` for a small random model built in the run folder."""
+    revision: str | None = None
+    """A branch, tag or commit of a Hugging Face model."""
+    init_adapter: Path | None = None
+    """A PEFT LoRA folder to start from. It sets the rank, alpha and targets."""
+    dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    """For the base weights and the passes. The adapter and its gradients stay in float32."""
+    quantization: Literal["nf4"] | None = None
+    """`nf4` trains with QLoRA; the samplers then serve the dequantised base."""
+    thinking: bool = False
+    """Let the model think before it answers. Only the text after `</think>` is verified."""
+    max_prompt_tokens: int = Field(4096, ge=1)
+    """The task trims a longer prompt by its own rule, or it is refused."""
+    max_completion_tokens: int = Field(256, ge=1)
+    """The output limit. Every demonstration must fit."""
+    lora: LoraSettings = LoraSettings()
+    tiny: TinySettings = TinySettings()
+
+    @field_validator("name")
+    @classmethod
+    def _absolute_if_local(cls, name: str) -> str:
+        """Actors and later commands have other working directories."""
+        folder = Path(name).expanduser()
+        return str(folder.resolve()) if name != TINY and folder.is_dir() else name
+
+
+class LearnerSettings(Settings):
+    ranks: int = Field(1, ge=1)
+    """Data-parallel DeepSpeed ranks, one actor each."""
+    zero_stage: int = Field(0, ge=0, le=2)
+    """1 shards the optimiser's state between the ranks, and 2 the gradients too."""
+    micro_batch_tokens: int = Field(4096, ge=1)
+    """The most tokens in one pass. It trades memory for speed and changes no result."""
+    shared_prompt: bool = True
+    """Compute a group's prompt once, where the architecture allows it."""
+    gradient_checkpointing: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD has no momentum; it shows a gradient's scale, which AdamW hides."""
+    weight_decay: float = Field(0.0, ge=0)
+    """Decay of the adapter's weights."""
+    max_grad_norm: float | None = Field(1.0, gt=0)
+    """Gradients are clipped to this norm; null turns clipping off."""

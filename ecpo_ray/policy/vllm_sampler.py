@@ -1,0 +1,103 @@
+"""A sampler on vLLM's async engine, which swaps adapters through its public LoRA API."""
+
+import asyncio
+import itertools
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.policy.chat import Chat
+from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.policy.loading import save_served_base
+from ecpo_ray.policy.sampler import Request, Sampled, SamplerSpec
+from ecpo_ray.policy.vllm_launch import engine_arguments
+from ecpo_ray.rl.groups import Member, Sample
+
+
+class VllmSampler:
+    def __init__(self, spec: SamplerSpec) -> None:
+        self._model = spec.model
+        self._chat = Chat(spec.model)
+        self._folder = tempfile.TemporaryDirectory(prefix="ecpo-vllm-")
+        dequantised = None
+        if spec.model.quantization:
+            dequantised = Path(self._folder.name, "base")
+            save_served_base(spec.model, spec.device, dequantised)
+        arguments = AsyncEngineArgs(**engine_arguments(spec, dequantised))
+        self._engine = AsyncLLM.from_engine_args(arguments)
+        self._ids = itertools.count(1)
+        self._newest: LoRARequest | None = None
+        self._digests: dict[LoRARequest, str] = {}
+        self._users = Counter[LoRARequest]()
+
+    async def load(self, adapter: Adapter) -> None:
+        # vLLM keys its weights by id and its prefix cache by name, so neither is ever reused.
+        number = next(self._ids)
+        folder = Path(self._folder.name, f"adapter-{number}")
+        adapter.write(folder, self._model)
+        lora = LoRARequest(f"{number}-{adapter.digest}", number, str(folder))
+        if not await self._engine.add_lora(lora):
+            raise RunError(f"vLLM did not load the adapter {adapter.digest}")
+        self._digests[lora] = Adapter.read(folder).digest
+        self._newest = lora
+        await self._remove_unused()
+
+    async def sample(self, requests: Sequence[Request], decoding: Decoding) -> Sampled:
+        if (lora := self._newest) is None:
+            raise RunError("the sampler has no adapter yet")
+        self._users[lora] += 1
+        try:
+            members = await asyncio.gather(*(self._draw(r, decoding, lora) for r in requests))
+            return Sampled(members, self._digests[lora])
+        finally:
+            self._users[lora] -= 1
+            await self._remove_unused()
+
+    def close(self) -> None:
+        self._engine.shutdown()
+        self._folder.cleanup()
+
+    async def _draw(self, request: Request, decoding: Decoding, lora: LoRARequest) -> Member:
+        grammar = request.grammar
+        parameters = SamplingParams(
+            temperature=decoding.temperature,
+            top_p=decoding.top_p,
+            seed=request.seed,
+            max_tokens=self._model.max_completion_tokens,
+            stop_token_ids=list(self._chat.stop_ids),
+            structured_outputs=StructuredOutputsParams(grammar=grammar) if grammar else None,
+            logprobs=0,
+            detokenize=False,
+            output_kind=RequestOutputKind.FINAL_ONLY,
+        )
+        prompt = {"prompt_token_ids": list(request.prompt)}
+        outputs = self._engine.generate(prompt, parameters, str(next(self._ids)), lora_request=lora)
+        (drawn,) = [output async for output in outputs][-1].outputs
+        if drawn.finish_reason not in ("stop", "length"):
+            raise RunError(f"vLLM ended a completion with the reason {drawn.finish_reason!r}")
+        completion = tuple(drawn.token_ids)
+        logprobs = [at[token].logprob for token, at in zip(completion, drawn.logprobs, strict=True)]
+        return Member(
+            Sample(request.prompt, completion, grammar),
+            np.array(logprobs, dtype=np.float32),
+            truncated=drawn.finish_reason == "length",
+            answer=self._chat.answer(completion),
+        )
+
+    async def _remove_unused(self) -> None:
+        unused = [old for old in self._digests if old is not self._newest and not self._users[old]]
+        for lora in unused:
+            del self._digests[lora], self._users[lora]
+        for lora in unused:
+            await self._engine.remove_lora(lora.lora_int_id)
+            shutil.rmtree(lora.lora_path)

@@ -1,0 +1,41 @@
+"""From a group's reward components to its advantages."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ecpo_ray.rl.groups import Rewards
+from ecpo_ray.rl.settings import RLSettings
+
+# Equal rewards that were summed in another order differ by a few units in the last place.
+_TIE = 1e-12
+
+
+def is_tied(rewards_G: NDArray[np.float64]) -> bool:
+    return bool(np.ptp(rewards_G) <= _TIE * max(1.0, np.abs(rewards_G).max()))
+
+
+def standardise(rewards_G: NDArray[np.float64], eps: float) -> NDArray[np.float64]:
+    """ECPO eq. 26. A tied group gives exact zeros, not rounding noise over eps."""
+    if is_tied(rewards_G):
+        return np.zeros_like(rewards_G)
+    return (rewards_G - rewards_G.mean()) / (rewards_G.std() + eps)
+
+
+def weighted_sum(rewards: Rewards, weights: Mapping[str, float]) -> NDArray[np.float64]:
+    total_G: NDArray[np.float64] = np.sum([weights[name] * rewards[name] for name in rewards], 0)
+    return total_G
+
+
+def group_advantages(
+    rewards: Rewards,
+    weights: Mapping[str, float],
+    kl_penalty_G: NDArray[np.float64],
+    settings: RLSettings,
+) -> NDArray[np.float64]:
+    """ECPO eqs. 16 and 26: the KL term is part of the reward that the group normalises."""
+    eps = settings.advantage_eps
+    if settings.normalise == "components":
+        rewards = {name: standardise(values_G, eps) for name, values_G in rewards.items()}
+    return standardise(weighted_sum(rewards, weights) - kl_penalty_G, eps)

@@ -1,0 +1,81 @@
+"""Batch plans: which rank takes a group, and which samples share a pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+
+from ecpo_ray.rl.groups import Sample, Tokens
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Samples whose prompts begin with one trunk, which a pass computes once."""
+
+    trunk: Tokens
+    samples: tuple[Sample, ...]
+
+    @property
+    def branches(self) -> list[Tokens]:
+        """What the model reads after the trunk. A completion's last token is only predicted."""
+        return [(s.prompt + s.completion)[len(self.trunk) : -1] for s in self.samples]
+
+
+MicroBatch = Sequence[Tree]
+
+
+def shared_trunk(samples: Sequence[Sample]) -> Tokens:
+    """The prompts' common start, leaving each branch the token that predicts its first one."""
+    return tuple(commonprefix([sample.prompt[:-1] for sample in samples]))
+
+
+def plan_micro_batches(
+    groups: Sequence[Sequence[Sample]], token_budget: int, share_prompts: bool
+) -> list[MicroBatch]:
+    """Fill micro-batches in order, each with at most `token_budget` tokens.
+
+    A group that does not fit is split, and its trunk is computed in each part. A sample that
+    exceeds the budget alone has a micro-batch to itself.
+    """
+    cost = _packed_tokens if share_prompts else _padded_tokens
+    batches: list[list[Tree]] = []
+    for samples in groups:
+        whole = Tree(shared_trunk(samples) if share_prompts else (), tuple(samples))
+        if batches and cost([*batches[-1], whole]) <= token_budget:
+            batches[-1].append(whole)
+            continue
+        part = Tree(whole.trunk, ())
+        for sample in samples:
+            grown = Tree(whole.trunk, (*part.samples, sample))
+            if part.samples and cost([grown]) > token_budget:
+                batches.append([part])
+                grown = Tree(whole.trunk, (sample,))
+            part = grown
+        batches.append([part])
+    return list(batches)
+
+
+def share_between_ranks(costs: Sequence[int], ranks: int) -> list[list[int]]:
+    """Positions in `costs` for each rank: the costliest first, each to the lightest rank."""
+    shares: list[list[int]] = [[] for _ in range(ranks)]
+    loads = [0] * ranks
+    for position in sorted(range(len(costs)), key=lambda p: -costs[p]):
+        lightest = loads.index(min(loads))
+        shares[lightest].append(position)
+        loads[lightest] += costs[position]
+    return [sorted(share) for share in shares]
+
+
+def _length(sample: Sample) -> int:
+    return len(sample.prompt) + len(sample.completion) - 1
+
+
+def _packed_tokens(batch: MicroBatch) -> int:
+    return sum(
+        len(tree.trunk) + sum(_length(sample) - len(tree.trunk) for sample in tree.samples)
+        for tree in batch
+    )
+
+
+def _padded_tokens(batch: MicroBatch) -> int:
+    lengths = [_length(sample) for tree in batch for sample in tree.samples]
+    return len(lengths) * max(lengths)

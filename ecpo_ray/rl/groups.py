@@ -1,0 +1,50 @@
+"""The vocabulary that the stages share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens = tuple[int, ...]
+Rewards = Mapping[str, NDArray[np.float64]]
+"""Named reward components, each with one value for every member of a group."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A prompt and a completion, as the very ids that the model read and wrote."""
+
+    prompt: Tokens
+    completion: Tokens
+    grammar: str | None = None
+    """The constraint under which the completion was drawn, in EBNF."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One sampled completion of a group."""
+
+    sample: Sample
+    sampler_logprobs: NDArray[np.float32]
+    truncated: bool
+    answer: str
+    """The text that the verifier reads."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """What the learner trains on: an example's completions, and their weighted components."""
+
+    members: Sequence[Member]
+    rewards: Rewards
+    weights: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Update:
+    """What a step did, over all ranks."""
+
+    applied: bool
+    """False when the weights are unchanged: nothing to learn from, or a non-finite gradient."""
+    metrics: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,82 @@
+"""The `sft` and `rl` sections of a recipe."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from ecpo_ray.settings import Settings
+
+
+class Schedule(Settings):
+    lr: float = Field(1e-4, gt=0)
+    """The peak learning rate."""
+    warmup: float = Field(0.03, ge=0, le=1)
+    """The share of the steps over which the learning rate rises."""
+    decay: Literal["none", "cosine"] = "cosine"
+    """How the learning rate falls after the warm-up."""
+
+
+class SFTSettings(Schedule):
+    steps: int | None = Field(None, ge=0)
+    """Updates on demonstrations; 0 skips the stage. When set, it replaces `sft.epochs`."""
+    epochs: float = Field(2, gt=0)
+    """Passes over the train split."""
+    batch_size: int = Field(16, ge=1)
+    """Demonstrations a step, over all ranks."""
+
+
+class KLSettings(Settings):
+    beta: float = Field(0.05, ge=0)
+    """The starting weight of the KL term in the reward; 0 also skips the reference's pass."""
+    target: float = Field(0.05, ge=0)
+    """The KL, in nats a token, that the weight steers towards."""
+    kappa: float = Field(0.02, ge=0)
+    """How fast the weight adapts; 0 keeps it fixed."""
+
+
+class RLSettings(Schedule):
+    steps: int = Field(100, ge=0)
+    """Batches of groups to train on; 0 skips the stage."""
+    lr: float = Field(1e-5, gt=0)
+    """The peak learning rate."""
+    groups_per_step: int = Field(16, ge=1)
+    """Groups in a batch, over all ranks."""
+    group_size: int = Field(8, ge=2)
+    """Completions sampled for each example."""
+    updates_per_step: int = Field(1, ge=1)
+    """Optimiser updates on each batch. With 1 the ratio is 1, and nothing is clipped."""
+    max_staleness: int = Field(1, ge=0)
+    """How many updates old a group's sampler may be. 0 is the paper's lockstep."""
+    temperature: float = Field(1.0, ge=0.05, le=2)
+    """For sampling, and for the learner's log-probs."""
+    top_p: float = Field(1.0, gt=0, le=1)
+    """For sampling, and for the learner's log-probs."""
+    retries: int = Field(0, ge=0)
+    """How often an invalid output is sampled again before it is trained on as it is."""
+    normalise: Literal["sum", "components"] = "sum"
+    """Normalise the weighted reward within a group, or each component before it is weighted."""
+    advantage_eps: float = Field(1e-5, gt=0)
+    """Added to a group's standard deviation."""
+    ratio: Literal["sequence", "token"] = "sequence"
+    """One ratio a completion, averaged over completions; or one a token, averaged over tokens."""
+    clip_low: float = Field(0.2, gt=0, lt=1)
+    """The ratio is clipped at 1 minus this."""
+    clip_high: float = Field(0.2, gt=0)
+    """The ratio is clipped at 1 plus this."""
+    max_importance_weight: float = Field(2.0, ge=1)
+    """The cap on a token's weight, the learner's probability over the sampler's."""
+    kl: KLSettings = KLSettings()
+    dynamic_sampling: bool = False
+    """Replace each group whose rewards are all equal with a new one."""
+    dynamic_sampling_cap: int = Field(10, ge=1)
+    """Stop when one step has discarded more than this many batches of tied groups."""
+    sampler_gap_alarm: float = Field(0.1, gt=0)
+    """Warn when sampler and learner differ by more nats a token than this."""
+    sampler_gap_limit: float = Field(1.0, gt=0)
+    """Stop when they differ by more than this."""
+
+    @model_validator(mode="after")
+    def _alarm_comes_first(self) -> Self:
+        if self.sampler_gap_alarm > self.sampler_gap_limit:
+            raise ValueError("sampler_gap_alarm must not exceed sampler_gap_limit")
+        return self

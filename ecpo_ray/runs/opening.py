@@ -1,0 +1,100 @@
+"""From a recipe's name to a claimed folder and a job. The quickest checks come first."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_record
+from ecpo_ray.policy.adapters import stored_lora
+from ecpo_ray.runs.checkpoints import Checkpoint
+from ecpo_ray.runs.folder import RunFolder, remove
+from ecpo_ray.runs.recipe import Recipe
+from ecpo_ray.runs.recipe_files import RecipeSource, dump_recipe, load_recipe
+from ecpo_ray.runs.resuming import require_same_data, resume_point
+from ecpo_ray.runs.summary import Summary
+from ecpo_ray.tasks.protocol import Task
+
+if TYPE_CHECKING:
+    from ecpo_ray.runs.preflight import Job
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OpenedRun:
+    recipe: Recipe
+    folder: RunFolder
+    task: Task[Any]
+    checkpoint: Checkpoint | None
+
+    @property
+    def finished(self) -> Summary | None:
+        if not self.folder.summary.exists():
+            return None
+        summary = read_record(self.folder.summary, Summary)
+        return summary if summary.rl_steps == self.recipe.rl.steps else None
+
+    def prepare(self) -> "Job":
+        from ecpo_ray.runs.preflight import prepare_job  # imports torch, which takes seconds
+
+        job = prepare_job(self.recipe, self.task, self.folder)
+        self.folder.write(self.folder.recipe, dump_recipe(self.recipe).encode())
+        remove(self.folder.summary)
+        log.info("%s\n%s", self.task.provenance, job.survey)
+        if self.checkpoint is not None:
+            progress = self.checkpoint.progress
+            log.info("Resuming after %s step %d", progress.stage, progress.step)
+        return job
+
+
+@contextmanager
+def opened_run(name: str, overrides: Sequence[str]) -> Iterator[OpenedRun]:
+    recipe, source = load_recipe(name, overrides)
+    with _blaming(source):
+        recipe = _with_initial_adapter(recipe, source)
+        kind, settings = recipe.task.kind, recipe.task.settings
+        task = kind(settings, recipe.data) if recipe.data else None
+        folder = RunFolder(recipe.run_dir)
+        with folder.claimed():
+            checkpoint = resume_point(recipe, folder)
+            if task is None:
+                if not folder.data.exists():
+                    kind.write_synthetic_data(settings, folder.data)
+                task = kind(settings, folder.data)
+            if checkpoint is not None:
+                require_same_data(checkpoint, task.data_digest)
+            yield OpenedRun(recipe, folder, task, checkpoint)
+
+
+@contextmanager
+def _blaming(source: RecipeSource) -> Iterator[None]:
+    """Add the recipe's file and line to an error that names only a key."""
+    try:
+        yield
+    except InputError as error:
+        if error.file is None and error.field:
+            raise source.error(error.field, error.problem) from None
+        raise
+
+
+def _with_initial_adapter(recipe: Recipe, source: RecipeSource) -> Recipe:
+    """The recipe with the rank, alpha and targets of its `model.init_adapter`."""
+    if recipe.model.init_adapter is None:
+        return recipe
+    folder = recipe.model.init_adapter.expanduser().resolve()
+    own, stored = recipe.model.lora, stored_lora(folder)
+    agrees = {
+        "rank": own.rank == stored.rank,
+        "alpha": own.alpha == stored.alpha,
+        "targets": set(own.targets) == set(stored.targets),
+    }
+    for name, same in agrees.items():
+        if not same and f"model.lora.{name}" in source:
+            problem = f"model.init_adapter has {getattr(stored, name)}; set that, or remove the key"
+            raise InputError(problem, field=f"model.lora.{name}")
+    lora = stored.model_copy(update={"dropout": own.dropout})
+    model = recipe.model.model_copy(update={"lora": lora, "init_adapter": folder})
+    return recipe.model_copy(update={"model": model})

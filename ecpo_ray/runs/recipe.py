@@ -1,0 +1,125 @@
+"""A recipe: everything that decides a run."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from ecpo_ray.policy.settings import Backend, Device, LearnerSettings, ModelSettings
+from ecpo_ray.rl.settings import RLSettings, SFTSettings
+from ecpo_ray.settings import Settings
+from ecpo_ray.tasks.protocol import Task
+from ecpo_ray.tasks.registry import task_class
+
+DEFAULT_SEED = 42
+
+
+class TaskChoice(Settings):
+    """The other keys of this section belong to the task that it names."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = "ranking"
+    """A shipped task, or a Task class as `module:Name`."""
+
+    @field_validator("name")
+    @classmethod
+    def _exists(cls, name: str) -> str:
+        task_class(name)
+        return name
+
+    @property
+    def kind(self) -> type[Task[Any]]:
+        return task_class(self.name)
+
+    @property
+    def settings(self) -> Settings:
+        return self.kind.settings_class.model_validate(self.model_extra)
+
+
+class GeneratorSettings(Settings):
+    count: int = Field(1, ge=1)
+    """Generator actors. On `cuda` each takes a GPU."""
+    backend: Backend = "transformers"
+    """`vllm` needs the `gpu` extra."""
+    groups_per_call: int = Field(1, ge=1)
+    """Groups sampled together. vLLM batches across calls, so it does best with 1."""
+    gpu_memory_share: float = Field(0.9, gt=0, le=1)
+    """The share of its GPU's memory that vLLM takes."""
+
+
+class VerifierPoolSettings(Settings):
+    count: int = Field(1, ge=1)
+    """Verifier actors, on CPUs."""
+
+
+class ScorerSettings(Settings):
+    classifier: str | None = None
+    """A Hugging Face sequence classifier with one output, served beside the task's reward model."""
+    classifier_weight: float = 1.0
+    """The weight of its score in the reward."""
+
+
+class EvalSettings(Settings):
+    every: int = Field(20, ge=1)
+    """RL steps between evaluations on dev. The last step is always evaluated."""
+
+
+class CheckpointSettings(Settings):
+    every: int = Field(20, ge=1)
+    """Steps between checkpoints. Each stage also ends with one."""
+    keep: int = Field(2, ge=1)
+    """How many of the newest checkpoints stay."""
+
+
+class RolloutSettings(Settings):
+    every: int = Field(10, ge=1)
+    """Store the groups of the first RL step and then of every such step, as Parquet."""
+
+
+class TimeoutSettings(Settings):
+    start: float = Field(1800, gt=0)
+    """Seconds for all actors to be placed and to load their models."""
+    call: float = Field(3600, gt=0)
+    """Seconds for any one call to an actor, its wait in the queue included."""
+
+
+class Recipe(Settings):
+    run_dir: Path
+    """Where the run is stored. An unfinished run in it is resumed."""
+    data: Path | None = None
+    """A data set's folder."""
+    seed: int = Field(DEFAULT_SEED, ge=0, lt=2**63)
+    """Seeds the adapter, the order of examples, the deals and the sampling."""
+    device: Device = "cpu"
+    """Where generators and learner ranks compute."""
+    task: TaskChoice = TaskChoice.model_construct()
+    model: ModelSettings
+    sft: SFTSettings = SFTSettings()
+    rl: RLSettings = RLSettings()
+    generators: GeneratorSettings = GeneratorSettings()
+    verifiers: VerifierPoolSettings = VerifierPoolSettings()
+    scorer: ScorerSettings = ScorerSettings()
+    learner: LearnerSettings = LearnerSettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    rollouts: RolloutSettings = RolloutSettings()
+    timeouts: TimeoutSettings = TimeoutSettings()
+
+    @field_validator("run_dir", "data", mode="before")
+    @classmethod
+    def _is_a_local_path(cls, path: object) -> object:
+        if isinstance(path, str) and ("://" in path or not path.strip()):
+            raise ValueError(f"{path!r} is not a folder's path")
+        return Path(path).expanduser().resolve() if isinstance(path, str | Path) else path
+
+    @model_validator(mode="after")
+    def _trains_something(self) -> Self:
+        if self.sft.steps == self.rl.steps == 0 and self.model.init_adapter is None:
+            raise ValueError("sft.steps and rl.steps are both 0, so there is nothing to train")
+        return self
+
+    def resolved(self) -> dict[str, Any]:
+        """Every key with its value, the task's defaults included."""
+        task = {"name": self.task.name, **self.task.settings.model_dump(mode="json")}
+        return {**self.model_dump(mode="json"), "task": task}

@@ -1,0 +1,174 @@
+"""Reads a recipe from YAML and `key=value` words, and says where each mistake is."""
+
+import io
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node
+
+import ecpo_ray
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_text
+from ecpo_ray.runs.recipe import Recipe
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_COMMAND_LINE = "the command line"
+
+
+@dataclass(frozen=True)
+class RecipeSource:
+    """Where each key was written, so that a later check can point at it."""
+
+    file: Path
+    lines: Mapping[str, int] = field(default_factory=dict)
+    overridden: Sequence[str] = ()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.lines or key in self.overridden
+
+    def error(self, key: str, problem: str) -> InputError:
+        if any(f"{key}.".startswith(f"{other}.") for other in self.overridden):
+            return InputError(problem, _COMMAND_LINE, field=key)
+        written = key
+        while written and written not in self.lines:
+            written = written.rpartition(".")[0]
+        return InputError(problem, self.file, self.lines.get(written), key)
+
+
+def shipped_recipes() -> dict[str, Path]:
+    package = Path(ecpo_ray.__file__).parent
+    # Inside the package once it is installed, and beside it in a checkout.
+    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_recipe(name: str, overrides: Sequence[str] = ()) -> tuple[Recipe, RecipeSource]:
+    """`name` is a path, or the name of a shipped recipe."""
+    path = _locate(name)
+    values, lines = _read(path)
+    values.setdefault("run_dir", str(Path("runs", path.name.partition(".")[0])))
+    source = RecipeSource(path, lines, [_override(values, word) for word in overrides])
+    recipe = _validate(Recipe, values, source)
+    _validate(recipe.task.kind.settings_class, recipe.task.model_extra or {}, source, "task.")
+    return recipe, source
+
+
+def dump_recipe(recipe: Recipe) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.dump(recipe.resolved(), text)
+    return text.getvalue()
+
+
+def recipe_keys(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every key that takes a value, with its dotted name."""
+    for name, info in model.model_fields.items():
+        kinds = (info.annotation, *get_args(info.annotation))
+        sections = [
+            kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)
+        ]
+        if sections:
+            yield from recipe_keys(sections[0], f"{prefix}{name}.")
+        else:
+            yield prefix + name, info
+
+
+def _locate(name: str) -> Path:
+    shipped = shipped_recipes()
+    if Path(name).is_file():
+        return Path(name)
+    if name in shipped:
+        return shipped[name]
+    raise InputError(f"no such recipe. Name a YAML file, or one of: {', '.join(shipped)}", name)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
+    text = read_text(path)
+    try:
+        values = _yaml().load(text)
+        lines = dict(_key_lines(_yaml().compose(text)))
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise InputError(f"not valid YAML: {cause}", path, mark and mark.line + 1) from None
+    if not isinstance(values, dict):
+        raise InputError("a recipe is a YAML mapping, with lines such as `seed: 1`", path, 1)
+    # A section whose keys are all commented out is an empty section.
+    return {
+        key: value for key, value in values.items() if value is not None or key == "seed"
+    }, lines
+
+
+def _yaml() -> YAML:
+    # YAML 1.2: 1e-4 is a number, `no` is a word, and a repeated key is an error.
+    return YAML(typ="safe", pure=True)
+
+
+def _key_lines(node: Node | None, prefix: str = "") -> Iterator[tuple[str, int]]:
+    if isinstance(node, MappingNode):
+        for key, value in node.value:
+            yield f"{prefix}{key.value}", key.start_mark.line + 1
+            yield from _key_lines(value, f"{prefix}{key.value}.")
+
+
+def _override(values: dict[str, Any], word: str) -> str:
+    key, equals, text = word.partition("=")
+    if not (key and equals):
+        raise InputError(f"{word!r} is no setting; write key=value, as rl.steps=20", _COMMAND_LINE)
+    *sections, name = key.split(".")
+    for section in sections:
+        inner = values.get(section)
+        # Copied, because YAML's aliases let two sections be one object.
+        values[section] = values = dict(inner) if isinstance(inner, dict) else {}
+    values[name] = _value(key, text)
+    return key
+
+
+def _value(key: str, text: str) -> object:
+    """Anything but null or a list stays text for the field to convert, so a path is never YAML."""
+    if text == "null":
+        return None
+    if not text.startswith("["):
+        return text
+    try:
+        return _yaml().load(text)
+    except (YAMLError, RecursionError):
+        raise InputError("write a list as [a, b]", _COMMAND_LINE, field=key) from None
+
+
+def _validate(model: type[Model], values: object, source: RecipeSource, prefix: str = "") -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing, and is the better thing to report.
+        first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
+    key = prefix + ".".join(map(str, first["loc"]))
+    match first["type"]:
+        case "extra_forbidden":
+            problem = _unknown(key, first["input"], [k for k, _ in recipe_keys(model, prefix)])
+        case "missing":
+            problem = "this key is required; add it"
+        case "value_error":
+            problem = first["msg"].removeprefix("Value error, ")
+        case "model_type":
+            problem = "this is a section; set one of the keys inside it"
+        case _:
+            problem = f"{first['msg'].lower()}, but it is {reprlib.repr(first['input'])}"
+    raise source.error(key.removesuffix("."), problem)
+
+
+def _unknown(key: str, value: object, known: list[str]) -> str:
+    if key in known:
+        return "a recipe file nests its keys; write the section, then the key indented below it"
+    if isinstance(value, dict) and value:
+        key = f"{key}.{next(iter(value))}"
+    same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+    (nearest,) = get_close_matches(key, same_name or known, n=1, cutoff=0) or ["task.name"]
+    return f"there is no such key; did you mean {nearest}?"

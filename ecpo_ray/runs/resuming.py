@@ -1,0 +1,87 @@
+"""Whether a recipe may go on with the run that its folder holds."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.runs.checkpoints import Checkpoint, latest_checkpoint
+from ecpo_ray.runs.folder import RunFolder, remove
+from ecpo_ray.runs.recipe import Recipe
+from ecpo_ray.runs.recipe_files import load_recipe
+
+log = logging.getLogger(__name__)
+
+# These say where and how fast a run goes, or for how long; the rest says what it learns.
+_MAY_CHANGE = (
+    "run_dir",
+    "data",
+    "device",
+    "generators",
+    "verifiers",
+    "checkpoint",
+    "rollouts",
+    "timeouts",
+    "eval.every",
+    "rl.steps",
+    "rl.max_staleness",
+    "rl.dynamic_sampling_cap",
+    "rl.sampler_gap_alarm",
+    "rl.sampler_gap_limit",
+    "learner.ranks",
+    "learner.zero_stage",
+    "learner.micro_batch_tokens",
+    "learner.shared_prompt",
+    "learner.gradient_checkpointing",
+)
+
+
+def resume_point(recipe: Recipe, folder: RunFolder) -> Checkpoint | None:
+    """The checkpoint to go on from. Without one, what an earlier attempt left is cleared."""
+    checkpoint = latest_checkpoint(folder)
+    if checkpoint is None:
+        _clear_attempt(recipe, folder)
+        return None
+
+    stored = dict(_flatten(load_recipe(str(folder.recipe))[0].resolved()))
+    for key, value in _flatten(recipe.resolved()):
+        if value != stored.get(key) and not f"{key}.".startswith(
+            tuple(f"{k}." for k in _MAY_CHANGE)
+        ):
+            raise InputError(
+                f"{folder.path} holds a run with {stored.get(key)!r} here. Set that to resume it, "
+                "or name a new run_dir.",
+                field=key,
+            )
+    progress = checkpoint.progress
+    if progress.stage == "rl" and progress.step > recipe.rl.steps:
+        problem = f"the run in {folder.path} has already made {progress.step}; name a new run_dir"
+        raise InputError(problem, field="rl.steps")
+    return checkpoint
+
+
+def require_same_data(checkpoint: Checkpoint, digest: str) -> None:
+    if checkpoint.progress.data_digest != digest:
+        problem = "the data has changed since this run began; restore it, or name a new run_dir"
+        raise InputError(problem, field="data")
+
+
+def _clear_attempt(recipe: Recipe, folder: RunFolder) -> None:
+    if folder.adapter.exists() or folder.sft_adapter.exists():
+        problem = f"{folder.path} holds an adapter but no checkpoint; name a new folder"
+        raise InputError(problem, field="run_dir")
+    if folder.metrics.exists():
+        log.warning("warning: the run here stopped before its first checkpoint; starting again")
+    generated = [folder.base, folder.reward_model, folder.tensorboard]
+    if recipe.data is None:
+        generated.append(folder.data)
+    for path in generated:
+        remove(path)
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,40 @@
+"""A step's groups as Parquet, a row a completion."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ecpo_ray.rl.advantages import weighted_sum
+from ecpo_ray.rl.groups import Member
+from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.outcomes import Outcome
+
+VERSION = 1
+
+
+def write_rollouts(
+    folder: RunFolder, step: int, groups: Sequence[tuple[Outcome, Sequence[Member]]]
+) -> None:
+    rows = []
+    for outcome, members in groups:
+        prompts = outcome.posed.problem.prompts
+        reward_G = weighted_sum(outcome.rewards, outcome.weights)
+        rows += [
+            {
+                "step": step,
+                "example_id": outcome.posed.example_id,
+                "member": g,
+                "version": outcome.version,
+                "prompt": prompts[g % len(prompts)].user,
+                "answer": member.answer,
+                "completion_ids": member.sample.completion,
+                "truncated": member.truncated,
+                "reward": reward_G[g],
+                **{f"reward/{name}": values_G[g] for name, values_G in outcome.rewards.items()},
+            }
+            for g, member in enumerate(members)
+        ]
+    table = pa.Table.from_pylist(rows, metadata={"version": str(VERSION)})
+    with folder.replacing(folder.rollouts / f"step-{step:06}.parquet") as partial:
+        pq.write_table(table, partial)

@@ -1,0 +1,39 @@
+"""summary.json: what a finished run found."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ecpo_ray.reports.tables import metrics_table
+
+
+class Summary(BaseModel):
+    version: Literal[1] = 1
+    provenance: str
+    examples: dict[str, int]
+    trimmed: int
+    shared_prompt: bool
+    """Whether the learner took the shared-prompt path."""
+    sft_steps: int
+    rl_steps: int
+    selected_step: int
+    """The RL step whose adapter did best on dev; 0 without RL."""
+    selection_metric: str
+    dev: dict[str, float]
+    """That metric, for the start of RL and for the selected adapter."""
+    test: dict[str, dict[str, float]]
+    """By method."""
+    seconds: dict[str, float]
+    showcase: str
+
+    def __str__(self) -> str:
+        dev = ", ".join(f"{method} {score:.3f}" for method, score in self.dev.items())
+        selected = f" Step {self.selected_step} of {self.rl_steps} was selected." * bool(
+            self.rl_steps
+        )
+        parts = [
+            f"Held-out results on {self.examples['test']} test examples\n{metrics_table(self.test)}",
+            f"{self.selection_metric} on dev: {dev}.{selected}\n{self.provenance}".strip(),
+            self.showcase,
+        ]
+        return "\n\n".join(filter(None, parts))

@@ -1,0 +1,125 @@
+"""What the engine asks of a task. A task deals in text, and knows nothing of Ray or tokens."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.settings import Settings
+
+Context = TypeVar("Context")
+
+Components = Mapping[str, Sequence[float]]
+"""Named reward components, each with one value for every answer of a group."""
+
+Prediction = Mapping[str, Any]
+"""One line of a predictions file."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    user: str
+    system: str = ""
+
+
+Fits = Callable[[Prompt], bool]
+"""Whether a prompt is within the model's limit."""
+
+
+@dataclass(frozen=True)
+class Problem(Generic[Context]):
+    """An example as it is put to the policy."""
+
+    prompts: Sequence[Prompt]
+    """One for the whole group, or one for each member."""
+    context: Context
+    """All that the verifier and the scorer need. It travels to them, so it must pickle."""
+    grammar: str | None = None
+    """A decoding constraint, in xgrammar's EBNF."""
+    trimmed: bool = False
+    """Whether something was left out to make the prompt fit."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rewards: Components
+    valid: Sequence[bool]
+    """An answer that is not valid is sampled again, while `rl.retries` lasts."""
+    findings: Any = None
+    """Passed on to the scorer."""
+
+
+Verifier = Callable[[Context, Sequence[str]], Verdict]
+"""Judges a group's answers, on a CPU. It must pickle, and must accept any text."""
+
+Scorer = Callable[[Context, Sequence[str], Verdict], Components]
+"""Adds the components that need a learned model. It must pickle."""
+
+
+class Task(ABC, Generic[Context]):
+    settings_class: ClassVar[type[Settings]] = Settings
+    """The keys under `task` in a recipe, apart from `name`."""
+
+    method: str = "RL"
+    """What the results call the trained policy."""
+    selection_metric: str
+    """The key of `evaluate` that chooses the adapter on dev. Higher is better."""
+    reward_weights: Mapping[str, float]
+    """The signed weight of every component that the verifier and the scorer return."""
+    data_digest: str
+    """Changes when the data does, so that a run cannot resume on other examples."""
+    provenance: str = ""
+    """What a reader of the results should know about the data."""
+
+    @abstractmethod
+    def __init__(self, settings: Any, data: Path) -> None:
+        """Load and validate the data, raising InputError for what is wrong with it."""
+
+    @classmethod
+    def write_synthetic_data(cls, settings: Any, folder: Path) -> None:
+        """Make the data for a recipe that names none."""
+        raise InputError("this task needs a data set: add data=FOLDER", field="data")
+
+    @abstractmethod
+    def examples(self, split: str) -> Sequence[str]:
+        """The ids in `train`, `dev` or `test`."""
+
+    def check_trainable(self) -> None:
+        """Raise InputError if the data is enough for prediction but not for a run."""
+
+    def fit(self, seed: int) -> str:
+        """Learn what the rewards need from the train split, and return it as JSON."""
+        return "null"
+
+    def restore(self, fitted: str) -> None:
+        """Take back what `fit` returned."""
+
+    @abstractmethod
+    def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Context]:
+        """The same arguments must give the same problem."""
+
+    @abstractmethod
+    def demonstration(self, problem: Problem[Context]) -> str:
+        """The answer that SFT teaches."""
+
+    @abstractmethod
+    def verifier(self) -> Verifier[Context]: ...
+
+    def scorer(self) -> Scorer[Context] | None:
+        return None
+
+    @abstractmethod
+    def prediction(self, problem: Problem[Context], answer: str) -> Prediction: ...
+
+    @abstractmethod
+    def evaluate(self, split: str, predictions: Sequence[Prediction]) -> Mapping[str, float]: ...
+
+    def baselines(self, split: str) -> Mapping[str, Sequence[Prediction]]:
+        """Methods without a policy, to show beside it."""
+        return {}
+
+    def showcase(self, predictions: Sequence[Prediction]) -> str:
+        """One of the predictions, laid out for a person to read."""
+        return ""

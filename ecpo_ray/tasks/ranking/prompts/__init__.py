@@ -1,0 +1,1 @@
+"""How a window is put to a policy, and how its answer is read back."""

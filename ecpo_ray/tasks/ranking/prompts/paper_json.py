@@ -1,0 +1,144 @@
+"""The `json` format: the policy writes the paper's object itself, in window-local names."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from ecpo_ray.tasks.protocol import Prompt
+from ecpo_ray.tasks.ranking.evidence import standard_chain
+from ecpo_ray.tasks.ranking.outputs import list_field, parse_text
+from ecpo_ray.tasks.ranking.prompts.deal import Deal, Hand
+from ecpo_ray.tasks.ranking.prompts.formats import Answer, literal, one_of, repeated
+from ecpo_ray.tasks.ranking.prompts.rendering import render, word
+from ecpo_ray.tasks.ranking.window import Event, Step
+
+_WINDOW = "w"
+_INSTRUCTION = (
+    'Answer with JSON: {"window_id":"w","topk":[candidate],"certificates":[{"steps":[{"step_id",'
+    '"etype","matched","event_id","evidence":[{"doc_id","span","kind","role"}]}]}]}. Give a '
+    "certificate a rank, with every step. kind is trigger or argument, and only an argument has a "
+    "role. A step without an event is false, null, []."
+)
+_compact = partial(json.dumps, separators=(",", ":"), ensure_ascii=False)
+
+
+class JsonFormat:
+    def prompt(self, deal: Deal) -> Prompt:
+        step_ids = _compact([step.step_id for step in deal.window.skeleton.steps])
+        prompt = render(deal, _INSTRUCTION, partial(_spans, deal))
+        return Prompt(system=prompt.system, user=f"Step ids: {step_ids}\n{prompt.user}")
+
+    def grammar(self, deal: Deal) -> str:
+        k, steps = deal.window.k, deal.window.skeleton.steps
+        pointers = dict.fromkeys(p for hand in deal.hands.values() for p in hand.events) or ["a"]
+        digits = len(str(max(deal.window.doc_lengths.values(), default=0)))
+        rules = {
+            "root": [
+                literal(f'{{"window_id":"{_WINDOW}","topk":['),
+                repeated("candidate", k, ","),
+                literal('],"certificates":['),
+                repeated("certificate", k, ","),
+                literal("]}"),
+            ],
+            "certificate": [
+                literal('{"steps":['),
+                ' "," '.join(map(_step_rule, steps)),
+                literal("]}"),
+            ],
+            "candidate": [one_of(map(_compact, deal.hands))],
+            "event": [one_of(map(_compact, pointers))],
+            "place": [
+                literal('{"doc_id":'),
+                one_of(map(_compact, deal.doc_names.values() or ["d1"])),
+                literal(',"span":['),
+                'offset "," offset',
+                literal('],"kind":'),
+            ],
+            "offset": [f'"0" | [1-9] [0-9]{{0,{digits - 1}}}'],
+        }
+        return "\n".join(f"{name} ::= {' '.join(parts)}" for name, parts in rules.items())
+
+    def write(self, deal: Deal, answer: Answer) -> str:
+        local = {**json.loads(_compact(answer)), "window_id": _WINDOW}
+        local["topk"] = [deal.names[candidate] for candidate in answer["topk"]]
+        for name, certificate in zip(local["topk"], local["certificates"], strict=True):
+            pointers = {event.event_id: p for p, event in deal.hands[name].events.items()}
+            _rename(certificate, pointers, deal.doc_names)
+        return _compact(local)
+
+    def read(self, deal: Deal, text: str) -> Answer | None:
+        if (local := parse_text(text)) is None:
+            return None
+        names, certificates = list_field(local, "topk"), list_field(local, "certificates")
+        hands = [deal.hands.get(name) if isinstance(name, str) else None for name in names]
+        doc_ids = {name: doc_id for doc_id, name in deal.doc_names.items()}
+        # Ranks past k can earn nothing. One is kept, to show that the answer overran.
+        most = deal.window.k + 1
+        certificates = _storable(certificates[:most], depth=7)
+        for j, certificate in enumerate(certificates):
+            hand = hands[j] if j < len(hands) else None
+            events = {p: event.event_id for p, event in hand.events.items()} if hand else {}
+            _rename(certificate, events, doc_ids)
+        return {
+            "window_id": deal.window.window_id,
+            "topk": [hand.candidate if hand else None for hand in hands[:most]],
+            "certificates": certificates,
+        }
+
+
+def _spans(deal: Deal, hand: Hand, event: Event) -> str:
+    """Every span that appendix D's rule would cite, for any step that the event could fill."""
+    skeleton = deal.window.skeleton
+    fills = [event if step.stage in event.stages else None for step in skeleton.steps]
+    chain = standard_chain(skeleton, hand.candidate, fills)
+    citations = dict.fromkeys(citation for step in chain for citation in step.citations)
+    return "".join(
+        f" {word(role or 'trigger')} {deal.doc_names[str(doc_id)]} [{start},{end}]"
+        for doc_id, start, end, role in citations
+    )
+
+
+def _step_rule(step: Step) -> str:
+    kinds = ['"trigger"}', *(f'"argument","role":{_compact(r)}}}' for r in step.required_roles)]
+    citation = f"place {one_of(kinds)}"
+    head = f'{{"step_id":{_compact(step.step_id)},"etype":{_compact(step.stage)},"matched":'
+    null = literal('false,"event_id":null,"evidence":[')
+    matched = [
+        literal('true,"event_id":'),
+        "event",
+        literal(',"evidence":['),
+        citation,
+        *[f'("," {citation})?'] * len(step.required_roles),
+    ]
+    return f"{literal(head)} ({null} | {' '.join(matched)}) {literal(']}')}"
+
+
+def _storable(value: Any, depth: int) -> Any:
+    """Wrong values stay wrong, but none is too deep or too large for a predictions file."""
+    if isinstance(value, list):
+        return [_storable(item, depth - 1) for item in value] if depth else None
+    if isinstance(value, dict):
+        return {key: _storable(item, depth - 1) for key, item in value.items()} if depth else None
+    return 0.5 if isinstance(value, float) and math.isinf(value) else value
+
+
+def _rename(certificate: object, events: Mapping[str, str], documents: Mapping[str, str]) -> None:
+    """Rename in place whatever is well formed, and leave the rest for the validator to refuse."""
+    for step in _objects(certificate, "steps"):
+        _rename_field(step, "event_id", events)
+        for citation in _objects(step, "evidence"):
+            _rename_field(citation, "doc_id", documents)
+
+
+def _rename_field(record: dict[str, Any], key: str, names: Mapping[str, str]) -> None:
+    name = record.get(key)
+    if name is not None:
+        # A name that the prompt never gave must not pass for an id of the data set.
+        record[key] = names.get(name, False) if isinstance(name, str) else False
+
+
+def _objects(parent: object, key: str) -> Iterator[dict[str, Any]]:
+    children = list_field(parent, key) if isinstance(parent, dict) else []
+    return (child for child in children if isinstance(child, dict))

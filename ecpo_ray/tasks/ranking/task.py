@@ -1,0 +1,150 @@
+"""ECPO as a Task: what the engine trains, verifies and scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from ecpo_ray.settings import Settings
+from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Task, Verdict
+from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.evaluation import evaluate
+from ecpo_ray.tasks.ranking.prompts.deal import Deal, deal
+from ecpo_ray.tasks.ranking.prompts.formats import OutputFormat
+from ecpo_ray.tasks.ranking.prompts.paper_json import JsonFormat
+from ecpo_ray.tasks.ranking.prompts.pointer import PointerFormat
+from ecpo_ray.tasks.ranking.prompts.trimming import Shown, trim
+from ecpo_ray.tasks.ranking.rankers import RANKERS, reward_model_for, rm_align
+from ecpo_ray.tasks.ranking.reward import RewardSettings, evidence_rewards, rank_rewards
+from ecpo_ray.tasks.ranking.reward_model import RewardModel, RewardModelSettings
+from ecpo_ray.tasks.ranking.showcase import showcase
+from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
+from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+
+_FORMATS: Mapping[str, OutputFormat] = {"pointer": PointerFormat(), "json": JsonFormat()}
+
+
+class RankingSettings(Settings):
+    format: Literal["pointer", "json"] = "pointer"
+    """What the policy writes: a short line a rank, or the paper's JSON."""
+    constrained: bool = False
+    """Decode under a grammar of the format and of the window's own names."""
+    reward: RewardSettings = RewardSettings()
+    reward_model: RewardModelSettings = RewardModelSettings()
+    verifier: VerifierSettings = VerifierSettings()
+    synthetic: SyntheticSettings | None = None
+    """The corpus to generate when the recipe names no `data`."""
+
+
+@dataclass(frozen=True)
+class RankingVerifier:
+    settings: RankingSettings
+
+    def __call__(self, dealt: Deal, texts: Sequence[str]) -> Verdict:
+        settings = self.settings
+        answers = [_FORMATS[settings.format].read(dealt, text) for text in texts]
+        earned = evidence_rewards(dealt.window, answers, settings.verifier, settings.reward)
+        return Verdict(
+            rewards={
+                "cert": [reward.cert for reward in earned],
+                "cycle": [reward.cycle for reward in earned],
+                "invalid": [reward.invalid for reward in earned],
+                "missing": [reward.missing for reward in earned],
+            },
+            valid=[reward.feasible for reward in earned],
+            findings=[reward.prefix for reward in earned],
+        )
+
+
+@dataclass(frozen=True)
+class RankingScorer:
+    model: RewardModel
+    settings: RewardSettings
+
+    def __call__(self, dealt: Deal, texts: Sequence[str], verdict: Verdict) -> Components:
+        scores = self.model.scores(dealt.window)
+        return {"rank": rank_rewards(scores, verdict.findings, self.settings).tolist()}
+
+
+class RankingTask(Task[Deal]):
+    settings_class = RankingSettings
+    method = "ECPO"
+    selection_metric = "vcert_ndcg"
+
+    def __init__(self, settings: RankingSettings, data: Path) -> None:
+        self._settings = settings
+        self._format = _FORMATS[settings.format]
+        self._data = load_dataset(data)
+        self._model = RewardModel.label_free(settings.reward_model.aligner)
+        self.reward_weights = settings.reward.weights
+        self.data_digest = self._data.digest
+        self.provenance = self._data.provenance
+
+    @classmethod
+    def write_synthetic_data(cls, settings: RankingSettings, folder: Path) -> None:
+        if settings.synthetic is None:
+            super().write_synthetic_data(settings, folder)
+        else:
+            write_synthetic(folder, settings.synthetic)
+
+    def examples(self, split: str) -> Sequence[str]:
+        return [window.window_id for window in self._data.split(split)]
+
+    def check_trainable(self) -> None:
+        for window_id in (*self.examples("dev"), *self.examples("test")):
+            self._data.positives(window_id)
+
+    def fit(self, seed: int) -> str:
+        self._model = reward_model_for(self._data, self._settings.reward_model, seed)
+        return self._model.model_dump_json(indent=2)
+
+    def restore(self, fitted: str) -> None:
+        self._model = RewardModel.model_validate_json(fitted)
+
+    def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Deal]:
+        window = self._data.windows[example_id]
+
+        def prompt_fits(shown: Shown) -> bool:
+            return fits(self._format.prompt(deal(window, shown, seed)))
+
+        shown = trim(window, self._settings.reward_model.aligner, prompt_fits)
+        dealt = deal(window, shown, seed)
+        return Problem(
+            prompts=[self._format.prompt(dealt)],
+            context=dealt,
+            grammar=self._format.grammar(dealt) if self._settings.constrained else None,
+            trimmed=shown is not window.trajectories,
+        )
+
+    def demonstration(self, problem: Problem[Deal]) -> str:
+        dealt = problem.context
+        # Ties go to the earlier line of the prompt: the roster's order is hidden from the policy.
+        in_dealt_order = {name: dealt.window.trajectories[name] for name in dealt.names}
+        window = replace(dealt.window, trajectories=in_dealt_order)
+        return self._format.write(dealt, rm_align(window, self._model, self._settings.verifier))
+
+    def verifier(self) -> RankingVerifier:
+        return RankingVerifier(self._settings)
+
+    def scorer(self) -> RankingScorer:
+        return RankingScorer(self._model, self._settings.reward)
+
+    def prediction(self, problem: Problem[Deal], answer: str) -> Prediction:
+        unparsed = {"window_id": problem.context.window.window_id, "raw": answer}
+        return self._format.read(problem.context, answer) or unparsed
+
+    def evaluate(self, split: str, predictions: Sequence[Prediction]) -> Mapping[str, float]:
+        answers = {prediction["window_id"]: prediction for prediction in predictions}
+        return evaluate(self._data, split, answers, self._settings.verifier).means
+
+    def baselines(self, split: str) -> Mapping[str, Sequence[Prediction]]:
+        windows = self._data.split(split)
+        return {
+            name: [ranker(window, self._model, self._settings.verifier) for window in windows]
+            for name, ranker in RANKERS.items()
+        }
+
+    def showcase(self, predictions: Sequence[Prediction]) -> str:
+        first = predictions[0]
+        window = self._data.windows[first["window_id"]]
+        return showcase(self._data, window, first, self._settings.verifier)
