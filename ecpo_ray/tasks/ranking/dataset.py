@@ -69,8 +69,9 @@ class RankingData:
 
 
 def load_dataset(folder: Path) -> RankingData:
-    _require_files(folder)
+    # First, since a newer format may have other files.
     manifest = read_manifest(folder)
+    _require_files(folder)
     documents = _read_documents(layout.locate(folder, layout.DOCUMENTS))
     skeletons = read_skeletons(layout.locate(folder, layout.SKELETONS))
     windows, groups = _read_windows(layout.locate(folder, layout.WINDOWS), skeletons, documents)
