@@ -1,6 +1,6 @@
 """Verifier-A: how well stripped evidence supports each candidate (ECPO section 4.2)."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -63,9 +63,9 @@ class Verdict(NamedTuple):
     scores: Sequence[float]
 
 
-_Traced = tuple[str | None, Sequence[Hit], bool]
-"""A citation that leads to some candidate: its role, its hits there, and whether it is clean,
-which means neither a repeat nor traceable to anyone else."""
+_Traced = tuple[Sequence[Hit], bool, int]
+"""Citations of one step that lead to a candidate alike: their hits there, whether they are clean
+(neither repeats nor traceable to anyone else), and how many they are."""
 
 
 class Verifier:
@@ -83,13 +83,14 @@ class Verifier:
         traces = [self._index.trace(citation) for citation in citations]
         steps = [i for i, cited in enumerate(bundle) for _ in cited]
         # A citation that leads to nobody or to several is defective whether or not it repeats.
-        unambiguous = [n for n, trace in enumerate(traces) if len(trace) == 1]
+        unambiguous = [n for n, trace in enumerate(traces) if len(trace.hits) == 1]
         clean = _first_mentions(citations, unambiguous, self._settings.overlap)
+        alike = Counter((steps[n], trace, n in clean) for n, trace in enumerate(traces))
 
         traced: dict[int, dict[int, list[_Traced]]] = defaultdict(lambda: defaultdict(list))
-        for n, trace in enumerate(traces):
-            for candidate, hits in trace.items():
-                traced[candidate][steps[n]].append((citations[n].role, hits, n in clean))
+        for (i, trace, is_clean), count in alike.items():
+            for candidate, hits in trace.hits.items():
+                traced[candidate][i].append((hits, is_clean, count))
 
         unrelated = self._support({}, len(citations))
         supports = [unrelated] * self._roster_size
@@ -106,17 +107,16 @@ class Verifier:
             step, taken = self._skeleton.steps[i], anchors.values()
             by_trigger: list[int] = []
             by_argument: list[int] = []
-            roles = set()
-            for role, hits, clean in citations:
+            roles: set[str | None] = set()
+            for hits, clean, count in citations:
                 usable = [h for h in hits if step.stage in h.stages and h.position not in taken]
-                if triggers := [hit.position for hit in usable if hit.by_trigger]:
+                if triggers := [hit.position for hit in usable if hit.role is None]:
                     by_trigger += triggers
                 else:
                     by_argument += [hit.position for hit in usable]
-                    if any(role != step.key_role or hit.own_mention for hit in usable):
-                        roles.add(role)
-                sound += clean and bool(usable)
-            traceable += len(citations)
+                    roles.update(h.role for h in usable if h.role != step.key_role or h.own_mention)
+                traceable += count
+                sound += count if clean and usable else 0
             supported_roles += len(roles.intersection(step.required_roles))
             if by_trigger or by_argument:
                 anchors[i] = min(by_trigger or by_argument)
