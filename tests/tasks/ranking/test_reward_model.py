@@ -89,8 +89,10 @@ def test_it_learns_a_rule_that_the_alignment_score_misses():
         scores = {each.window_id: of.scores(each) for each in contested}
         return np.mean([max(s, key=s.get) in labels[name] for name, s in scores.items()])
 
-    learnt = fit_reward_model(*labelled(rule, range(150)), SETTINGS, seed=0)
-    assert accuracy(learnt) > 0.9
+    # A spoilt copy has one skip more, so under this rule it would be a mislabelled positive.
+    labels_only = RewardModelSettings(perturbations=0)
+    learnt = fit_reward_model(*labelled(rule, range(150)), labels_only, seed=0)
+    assert accuracy(learnt) > 0.95
     assert accuracy(RewardModel.label_free(ALIGNER)) < 0.6
 
 
