@@ -29,6 +29,11 @@ _ENCODINGS = {
 _GAP = re.compile("[ \t\n\ufeff\x1a]*")
 # Legal inside a JSON string, but many other readers break lines at them.
 _UNICODE_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
+_HABITS = {
+    ("#", "//", "/*"): "remove the comment",
+    ("`",): "remove the Markdown fence",
+    ("'", "\u201c"): "use straight double quotes",
+}
 _DECODER = json.JSONDecoder()
 
 
@@ -42,7 +47,8 @@ def read_record(path: Path, model: type[Model]) -> Model:
     """The record of a file that holds just one."""
     values = list(read_json_lines(path))
     if len(values) != 1:
-        raise InputError(f"expected one JSON object, but found {len(values)} values", path)
+        problem = f"expected one JSON object, but found {len(values)} values; is it the right file?"
+        raise InputError(problem, path)
     line, value = values[0]
     return parse_record(value, model, path, line)
 
@@ -182,8 +188,13 @@ class _Scanner:
         if error.pos == len(self._text) or (error.lineno > self.line and not indented):
             problem = "the JSON that starts here is incomplete; close its brackets and quotes"
             return InputError(problem, self._path, self.line)
-        cause = error.msg.removesuffix(" at")
-        problem = f"not valid JSON ({cause} at column {error.colno}); write one JSON object a line"
+        found = self._text[error.pos : error.pos + 2]
+        if found.startswith(("}", "]")) and self._text[: error.pos].rstrip().endswith(","):
+            cause = "remove the comma before the closing bracket"
+        else:
+            habit = next((fix for start, fix in _HABITS.items() if found.startswith(start)), None)
+            cause = habit or error.msg.removesuffix(" at").lower()
+        problem = f"not valid JSON at column {error.colno}; {cause}"
         return InputError(problem, self._path, error.lineno)
 
 
@@ -208,4 +219,5 @@ def _explain(kind: str, message: str, found: object) -> str:
         message = "Input should be a JSON object"
     if kind in ("list_type", "tuple_type"):
         message = "Input should be a list"
-    return f"{message[0].lower()}{message[1:]}, but it is {reprlib.repr(found)}"
+    shown = "null" if found is None else reprlib.repr(found)
+    return f"{message[0].lower()}{message[1:]}, but it is {shown}"

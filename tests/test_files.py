@@ -62,8 +62,11 @@ def test_the_text_is_exact_however_the_file_was_saved(path, form):
     [
         (b'{}\n{"a": 1\n{"a": 2}\n', 2, "incomplete"),
         (b'{}\n{"a": [1,\n', 2, "incomplete"),
-        (b"{}\n\n{'a': 1}\n", 3, "column 2"),
+        (b"{}\n\n{'a': 1}\n", 3, "column 2; use straight double quotes"),
+        (b"{}\n// the second half\n{}", 2, "remove the comment"),
+        (b"```json\n{}\n```", 1, "remove the Markdown fence"),
         (b'{\n "a": 1,\n "b": oops\n}', 3, "not valid JSON"),
+        (b'{}\n{"a": [1, ]}', 2, "comma"),
         (b"[\n{}\n{}\n]", 3, "comma"),
         (b"[{}]\n[{}]\n", 2, "after the array"),
         (b'{}\n{"a": "caf\xe9"}\n', 2, "save the file as UTF-8"),
@@ -72,7 +75,7 @@ def test_the_text_is_exact_however_the_file_was_saved(path, form):
         (gzip.compress(b"{}\n" * 100)[:-12], None, "gzip"),
         ("{}\n".encode("utf-16-le"), None, "UTF-16"),
     ],
-    ids=range(11),
+    ids=lambda value: "file" if isinstance(value, bytes) else None,
 )
 def test_a_broken_file_is_refused_at_its_line(path, content, line, words):
     path.write_bytes(content)

@@ -47,10 +47,10 @@ def prepare(
     done = prepare_ranking(format_name, source, out, seed, Noise().scaled(noise), overrides)
 
     typer.echo(f"{done.corpus}, by {done.credit}")
-    typer.echo(f"Read {done.documents:,} documents with {done.events:,} events.")
-    typer.echo(f"Splits: {done.split_rule}.")
-    for note, count in done.notes.items():
-        typer.echo(f"{count:>9,} {note}")
+    typer.echo(f"  splits: {done.split_rule}")
+    counts = {"distinct documents": done.documents, "gold events": done.events, **done.notes}
+    for what, count in counts.items():
+        typer.echo(f"  {what}: {count:,}")
     typer.echo()
     report(out)
     for split in done.empty_splits:

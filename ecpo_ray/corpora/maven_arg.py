@@ -120,8 +120,8 @@ def _document(article: _Article, split: str | None, notes: Counter[str]) -> Docu
         if trigger := locate(first.offset, first.trigger_word):
             participants = (
                 participant(role, filler, trigger)
-                for role, fillers in event.argument.items()
-                for filler in fillers
+                for role in sorted(event.argument)
+                for filler in event.argument[role]
             )
             events.append(EventMention(event.type, trigger, tuple(filter(None, participants))))
     return Document(article.id, article.document, tuple(events), article.id, split)

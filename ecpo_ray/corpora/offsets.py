@@ -19,7 +19,7 @@ def realign(text: str, start: int, end: int, words: str, notes: Counter[str]) ->
         return Mention(start, start + len(words))
     nearby = sorted(range(max(0, start - _REACH), start + _REACH), key=lambda at: abs(at - start))
     # An annotation may have taken in a space or a full stop that the text has since lost.
-    for wanted in filter(None, (words, words.strip(" .,"))):
+    for wanted in filter(None, (words.strip(), words.strip(" .,"))):
         for at in nearby:
             if text.startswith(wanted, at):
                 notes[REALIGNED] += 1

@@ -17,7 +17,7 @@ from ecpo_ray.corpora.offsets import TokenisedText
 from ecpo_ray.corpora.release import SourceRecord, native_split, split_files
 from ecpo_ray.files import read_records
 
-CREDIT = "Ebner, Xia, Culkin, Rawlins and Van Durme (2020)"
+CREDIT = "Ebner et al. (2020)"
 
 SAME_TRIGGER = "records merged with another of the same trigger"
 CROSSES_SPLITS = "records dropped because their article is also in a held-out split"

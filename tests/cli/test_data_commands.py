@@ -24,7 +24,7 @@ def test_prepare_ends_with_a_summary_that_check_repeats(tmp_path, source):
     prepared = ecpo("prepare", "casie", source, "--out", tmp_path / "out")
     assert (prepared.returncode, prepared.stderr) == (0, "")
     lines = [" ".join(line.split()) for line in prepared.stdout.splitlines()]
-    assert "260 windows dropped for having no positive" in lines
+    assert "windows dropped for having no positive: 260" in lines
     assert any(line.startswith("all 20 60 20 ") for line in lines)
     checked = ecpo("check", tmp_path / "out")
     assert "no benchmark result" in checked.stdout

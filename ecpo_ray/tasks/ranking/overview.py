@@ -1,5 +1,6 @@
 """What a valid data set holds, and what about it will hurt a run."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
@@ -16,8 +17,8 @@ def describe(data: RankingData) -> str:
         "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
         for name, *cells in rows
     ]
-    contents = f"{len(data.documents):,} documents and {len(data.skeletons)} skeletons"
-    return "\n".join([f"{data.folder}: {contents}", *table, data.provenance])
+    contents = f"documents: {len(data.documents):,}, skeletons: {len(data.skeletons):,}"
+    return "\n".join([f"{data.folder} ({contents})", *table, data.provenance])
 
 
 def find_warnings(data: RankingData) -> Iterator[str]:
@@ -27,6 +28,10 @@ def find_warnings(data: RankingData) -> Iterator[str]:
     roles = {argument.role for event in events for argument in event.arguments}
     for skeleton in data.skeletons.values():
         yield from _skeleton_warnings(skeleton, stages, roles)
+
+    steps = [step for skeleton in data.skeletons.values() for step in skeleton.steps]
+    yield from _near_misses("stage", stages, {step.stage for step in steps})
+    yield from _near_misses("role", roles, {role for step in steps for role in step.required_roles})
 
     if events and not any(map(_names_its_candidates, windows)):
         yield (
@@ -76,6 +81,19 @@ def _skeleton_warnings(skeleton: Skeleton, stages: set[str], roles: set[str]) ->
         yield f"{name} has the stage {stage!r}, which is in no event's skeleton_hits"
     for role in sorted(set(required) - roles):
         yield f"{name} requires the role {role!r}, which no argument has"
+
+
+def _near_misses(kind: str, in_events: set[str], in_skeletons: set[str]) -> Iterator[str]:
+    def loosely(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).strip(" .").casefold()
+
+    meant = {loosely(name): name for name in sorted(in_skeletons)}
+    for name in sorted(in_events - in_skeletons):
+        if loosely(name) in meant:
+            yield (
+                f"events have the {kind} {name!r} and skeletons {meant[loosely(name)]!r}; "
+                "names must match exactly"
+            )
 
 
 def _names_its_candidates(window: Window) -> bool:
