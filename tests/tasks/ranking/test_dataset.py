@@ -3,6 +3,7 @@ import json
 import pickle
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -239,3 +240,12 @@ def test_the_digest_follows_the_content_and_not_the_place(tmp_path, files):
     relabelled = {"window_label.jsonl": files["window_label.jsonl"][:1]}
     assert load_dataset(save(tmp_path / "a", relabelled)).digest != digest
     assert load_dataset(save(tmp_path / "b", {"splits/window_dev.txt": "w1"})).digest != digest
+
+
+def test_the_example_in_the_docs_is_a_data_set(tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "data.md").read_text(encoding="utf-8")
+    files = dict(re.findall(r"^`(\w+\.jsonl)`\n```json\n(.*?)```", page, re.DOTALL | re.MULTILINE))
+    data = load_dataset(save(tmp_path, files))
+    triggers = [item.trigger for item in data.windows["w1"].trajectories["orla"]]
+    assert [data.documents["d1"][t.start : t.end] for t in triggers] == ["scouted", "raided"]
+    assert data.positives("w1") == {"orla"}
