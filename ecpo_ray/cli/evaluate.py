@@ -1,6 +1,7 @@
 """`ecpo evaluate`: score anyone's predictions."""
 
 import json
+import logging
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +12,8 @@ from ecpo_ray.errors import InputError
 
 if TYPE_CHECKING:
     from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -47,6 +50,8 @@ def evaluate(
         rows = ({"window_id": name, **metrics} for name, metrics in result.per_window.items())
         write_json_lines(per_window, rows)
     count = len(result.per_window)
+    for fault, names in result.faults.items():
+        log.warning("%d of %d windows, the first %r: %s", len(names), count, names[0], fault)
     if as_json:
         context = {
             "split": split,

@@ -60,18 +60,18 @@ def command(folder, lines, split="all"):
 
 @pytest.fixture
 def evaluate(folder, monkeypatch, capsys):
-    """Runs the program, and returns its output, or its message if it exits with status 2."""
+    """Runs the program, and returns its output, or its messages if it fails or they are wanted."""
     log = logging.getLogger("ecpo_ray")
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(log, "propagate", log.propagate)
 
-    def run(lines, *options, split="all", status=0):
+    def run(lines, *options, split="all", status=0, messages=False):
         monkeypatch.setattr(sys, "argv", ["ecpo", *command(folder, lines, split), *options])
         with pytest.raises(SystemExit) as stopped:
             main()
         out, err = capsys.readouterr()
         assert stopped.value.code == status, err
-        return err if status else out
+        return err if status or messages else out
 
     return run
 
@@ -110,6 +110,24 @@ def test_the_table_gives_every_metric_the_missing_count_and_the_provenance(evalu
 def test_a_bad_output_is_a_result(evaluate, output):
     report = json.loads(evaluate([{"window_id": "w1"} | output], "--json"))
     assert (report["ndcg"], report["missing"]) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("{", "```json {", "exactly one JSON object"),
+        ('"bob"', '"Bob"', "distinct roster ids"),
+        ('"certificates"', '"certs"', "k certificates"),
+        ("[4, 12]", "[4.0, 12.0]", "wrongly typed"),
+        ('"e1"', '"e1 "', "do not bear out"),
+    ],
+)
+def test_what_made_outputs_infeasible_is_said_aloud(evaluate, old, new, cause):
+    spoilt = json.dumps(ANSWER).replace(old, new, 1)
+    lines = [{"window_id": "w1"} | ANSWER, *({"window_id": w, "raw": spoilt} for w in WINDOWS[1:3])]
+    [message] = evaluate(lines, "--json", messages=True).splitlines()
+    assert message.startswith("2 of 4 windows, the first 'w2': ")
+    assert cause in message
 
 
 def test_the_object_wins_over_a_raw_text_kept_beside_it(evaluate):

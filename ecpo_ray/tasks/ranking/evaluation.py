@@ -12,6 +12,7 @@ from ecpo_ray.tasks.ranking.dataset import RankingData
 from ecpo_ray.tasks.ranking.metrics import METRICS, window_metrics
 from ecpo_ray.tasks.ranking.outputs import parse_text
 from ecpo_ray.tasks.ranking.records import Record
+from ecpo_ray.tasks.ranking.validator import first_fault
 from ecpo_ray.tasks.ranking.values import Id
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 
@@ -27,6 +28,8 @@ class Evaluation:
     """By window id, in the split's order."""
     missing: int
     """How many windows had no prediction, and so scored zero."""
+    faults: dict[str, list[str]]
+    """The other infeasible windows, under the first thing that is wrong with each."""
 
 
 class _PredictionLine(Record):
@@ -63,14 +66,16 @@ def evaluate(
     data: RankingData, split: str, answers: Answers, verifier: VerifierSettings
 ) -> Evaluation:
     """Answers for windows outside the split are ignored."""
-    per_window = {
-        window.window_id: window_metrics(
-            window, data.positives(window.window_id), answers.get(window.window_id), verifier
-        )
-        for window in data.split(split)
-    }
+    per_window = {}
+    faults: dict[str, list[str]] = {}
+    for window in data.split(split):
+        name, answer = window.window_id, answers.get(window.window_id)
+        per_window[name] = window_metrics(window, data.positives(name), answer, verifier)
+        if name in answers and (fault := first_fault(window, answer, verifier.validator_overlap)):
+            faults.setdefault(fault, []).append(name)
     return Evaluation(
         means={name: fmean(metrics[name] for metrics in per_window.values()) for name in METRICS},
         per_window=per_window,
         missing=len(per_window.keys() - answers.keys()),
+        faults=faults,
     )

@@ -58,6 +58,20 @@ def validate(window: Window, answer: Mapping[str, Any] | None, overlap: float) -
     )
 
 
+def first_fault(window: Window, answer: Mapping[str, Any] | None, overlap: float) -> str | None:
+    """Why an answer is not feasible, in words for a person; None if it is."""
+    if answer is None:
+        return "no `topk`, and no `raw` text that is exactly one JSON object"
+    checked, written = validate(window, answer, overlap), list_field(answer, "certificates")
+    if not checked.list_valid:
+        return "a `topk` that is not exactly k distinct roster ids"
+    if len(written) != window.k:
+        return "not exactly k certificates"
+    if any(read_certificate(each, len(window.skeleton.steps)) is None for each in written):
+        return "a certificate with the wrong number of steps, or a missing or wrongly typed field"
+    return None if checked.feasible else "a certificate that its candidate's events do not bear out"
+
+
 def _valid_prefix(window: Window, topk: Sequence[object]) -> tuple[str, ...]:
     prefix: list[str] = []
     for name in map(read_name, topk[: window.k]):
