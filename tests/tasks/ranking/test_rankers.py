@@ -16,7 +16,7 @@ from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
 from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
 from tests.tasks.ranking import plain_twin
 from tests.tasks.ranking.strategies import random_settings, random_window, randoms
-from tests.tasks.ranking.worked import A1, A2, B1, C1, TRIO, answer, event, window
+from tests.tasks.ranking.worked import A1, A2, B1, C1, TRIO, answer, event, skeleton, window
 
 MODEL = RewardModel.label_free(AlignerSettings())
 VERIFIER = VerifierSettings()
@@ -74,6 +74,13 @@ def test_rm_cycle_leaves_out_a_citation_that_costs_more_than_it_gains():
     low = VerifierSettings(threshold=0.5)
     assert "a" not in certified("rm-det", of, low)
     assert "a" in certified("rm-cycle", of, low)
+
+
+def test_rm_cycle_gives_up_one_slot_where_two_bundles_would_swap_candidates():
+    of, no_margin = window(skeleton("P", ()), a=[A1, A2], b=[A1]), VerifierSettings(margin=0)
+    assert ranked("rm-cycle", of)["topk"] == ["b", "a"]
+    assert certified("rm-det", of, no_margin) == set()
+    assert certified("rm-cycle", of, no_margin) == {"a"}
 
 
 @settings(max_examples=150)
