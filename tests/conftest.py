@@ -16,3 +16,10 @@ def corpora():
     if not folder.is_dir():
         pytest.skip("no real corpora here; set ECPO_CORPORA to a folder that holds them")
     return folder
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    from tests.models import save_model
+
+    return save_model(tmp_path_factory.mktemp("model"))
