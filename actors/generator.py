@@ -14,12 +14,14 @@ from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.distribution import GREEDY, Decoding
 from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
+from ecpo_ray.quiet import quieten_libraries
 from ecpo_ray.rl.groups import Member
 from ecpo_ray.runs.outcomes import Tally
 
 
 class Generator:
     async def start(self, spec: SamplerSpec, model: ShippedModel) -> None:
+        quieten_libraries()
         self._sampler = open_sampler(replace(spec, model=model.unpack()))
 
     async def load(self, adapter: Adapter) -> None:

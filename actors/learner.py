@@ -11,6 +11,7 @@ import ray
 from actors.models import ShippedModel
 from actors.pool import Pool
 from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.quiet import quieten_libraries
 from ecpo_ray.rl.batching import share_between_ranks
 from ecpo_ray.rl.groups import Group, Member, Rewards, Sample, Update
 from ecpo_ray.rl.settings import RLSettings
@@ -36,6 +37,7 @@ class LearnerRank:
         self, recipe: Recipe, model: ShippedModel, rank: int, master: tuple[str, int]
     ) -> str | None:
         """Returns why prompts cannot be shared, if they cannot."""
+        quieten_libraries()
         os.environ.update(
             RANK=str(rank),
             WORLD_SIZE=str(recipe.learner.ranks),

@@ -9,17 +9,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from ecpo_ray.errors import RunError
+from ecpo_ray.quiet import quiet_variables
 from ecpo_ray.runs.launch import Role
 from ecpo_ray.runs.recipe import TimeoutSettings
 
 Handle = Any
 """A Ray actor. Its methods are made at run time."""
-
-_QUIET = {
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-    "TRANSFORMERS_VERBOSITY": "error",
-}
 
 
 class Pool:
@@ -31,7 +26,7 @@ class Pool:
         placed = remote.options(
             num_cpus=role.cpus,
             num_gpus=role.gpus,
-            runtime_env={"env_vars": {**_QUIET, **threads}},
+            runtime_env={"env_vars": quiet_variables() | threads},
         )
         self.actors: list[Handle] = [placed.remote() for _ in range(role.count)]
         self._calls = [0] * role.count

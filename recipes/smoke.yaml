@@ -7,7 +7,7 @@ task:
 
 model:
   name: tiny
-  tiny: {layers: 2, width: 64}
+  tiny: {layers: 2, heads: 2}
   dtype: float32
   max_prompt_tokens: 1024
 

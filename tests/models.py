@@ -61,7 +61,7 @@ def model_settings(folder, **changes):
 
 
 def randomise(lora, seed=1, scale=0.05):
-    """A fresh adapter is zero, which would hide half of its gradients and any failure to load it."""
+    """A fresh adapter is zero, which hides half its gradients and any failure to load it."""
     generator = torch.Generator().manual_seed(seed)
     lora.assign(
         {

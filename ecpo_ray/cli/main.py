@@ -11,6 +11,7 @@ from ecpo_ray.cli.predict import predict
 from ecpo_ray.cli.prepare import prepare
 from ecpo_ray.cli.train import train
 from ecpo_ray.errors import InputError, RunError
+from ecpo_ray.quiet import quieten_libraries
 
 app = typer.Typer(
     help="Train language models whose answers come with evidence that a program can check.",
@@ -27,6 +28,7 @@ app.command()(evaluate)
 
 
 def main() -> None:
+    quieten_libraries()
     log = logging.getLogger("ecpo_ray")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

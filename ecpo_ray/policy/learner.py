@@ -64,7 +64,7 @@ class Learner:
         (tokens,) = self._optimizer.total(sum(len(sample.completion) for sample in samples))
         if not tokens:
             return Update(applied=False)
-        batches = self._plan([[sample] for sample in samples])
+        batches = self._plan([samples])  # as one group, since they share their instructions
         loss = torch.zeros((), device=self.model.device)
 
         def losses() -> Iterator[Tensor]:

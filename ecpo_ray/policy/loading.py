@@ -30,7 +30,8 @@ def load_base(settings: ModelSettings, device: Device) -> PreTrainedModel:
         if hasattr(module, "support_avx512bf16_for_cpu"):
             # bitsandbytes would repack the weights for a CPU kernel that has no backward pass.
             module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
-    return model.requires_grad_(False).eval()
+    model.requires_grad_(False).eval()
+    return model
 
 
 def load_served_base(settings: ModelSettings, device: Device) -> PreTrainedModel:

@@ -24,7 +24,7 @@ class Lora:
             lora_dropout=settings.dropout,
             target_modules=list(settings.targets),
         )
-        wrapped = get_peft_model(model, config)  # type: ignore[arg-type]
+        wrapped = get_peft_model(model, config)
         self.layers = [layer for layer in model.modules() if isinstance(layer, LoraLayer)]
         for layer in self.layers:
             # Autocast does the casting; PEFT's own would copy each input to float32 and back.

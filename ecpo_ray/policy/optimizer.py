@@ -4,7 +4,6 @@ DeepSpeed never sees the base model, so it neither casts nor broadcasts it. The 
 gradients and its moments are float32 whatever the precision of the passes.
 """
 
-import logging
 import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -27,7 +26,6 @@ _MAX_BUCKET = 50_000_000
 
 def join_ranks(device: Device, deadline_s: float) -> None:
     """Form the process group that RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe."""
-    deepspeed.logger.setLevel(logging.ERROR)
     # On CPU DeepSpeed would compile a shared-memory op, which only its inference path uses and
     # which assumes that all ranks share a host.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False

@@ -71,7 +71,7 @@ class _TokenLogprobs(torch.autograd.Function):
         return logprobs_T
 
     @staticmethod
-    def backward(ctx: Any, grad_T: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad_T: Tensor) -> tuple[Tensor | None, ...]:
         (slope_TD,) = ctx.saved_tensors
         grad_TD = (slope_TD * (ctx.scale * grad_T[:, None])).to(slope_TD.dtype)
         return grad_TD, None, None, None, None, None

@@ -1,9 +1,9 @@
 """The `model` and `learner` sections of a recipe."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from ecpo_ray.settings import Settings
 
@@ -27,10 +27,18 @@ class LoraSettings(Settings):
 
 
 class TinySettings(Settings):
-    layers: int = Field(3, ge=1)
+    layers: int = Field(4, ge=1)
     """The depth of the model that `model.name: tiny` builds."""
-    width: int = Field(128, ge=64, multiple_of=64)
+    width: int = Field(64, ge=64, multiple_of=64)
     """Its hidden size."""
+    heads: int = Field(4, ge=1)
+    """Its attention heads. vLLM needs each to be at least 32 wide."""
+
+    @model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError("width must be an even multiple of heads")
+        return self
 
 
 class ModelSettings(Settings):

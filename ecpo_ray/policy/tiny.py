@@ -11,7 +11,6 @@ from ecpo_ray.policy.settings import TinySettings
 
 _ANSWER, _END = "<|answer|>", "<|end|>"
 _VOCABULARY = 512
-_HEAD = 32
 
 # A model that knows no English gains nothing from instructions, so the system message is left out.
 _TEMPLATE = (
@@ -21,26 +20,25 @@ _TEMPLATE = (
 
 
 def build_tiny_model(folder: Path, texts: Iterable[str], settings: TinySettings, seed: int) -> None:
-    """Write a model folder. The tokenizer learns its words from `texts`; the model learns nothing."""
+    """Write a model folder. Only the tokenizer learns from `texts`."""
     tokenizer = train_tokenizer(texts)
-    heads = settings.width // _HEAD
     config = Qwen3Config(
         vocab_size=len(tokenizer),
         hidden_size=settings.width,
         intermediate_size=2 * settings.width,
         num_hidden_layers=settings.layers,
-        num_attention_heads=heads,
-        num_key_value_heads=heads,
-        head_dim=_HEAD,
+        num_attention_heads=settings.heads,
+        num_key_value_heads=settings.heads,
+        head_dim=settings.width // settings.heads,
         eos_token_id=tokenizer.eos_token_id,
+        initializer_range=0.01,
         tie_word_embeddings=False,
     )
     torch.manual_seed(seed)
     model = Qwen3ForCausalLM(config)
-    # LoRA leaves both ends frozen. At the usual scale the layers would drown the embeddings, and
-    # the output layer could never be sure of a token.
-    torch.nn.init.normal_(model.model.embed_tokens.weight, std=0.5)
+    # LoRA leaves the output layer frozen, and at the usual scale it could never be sure of a token.
     torch.nn.init.normal_(model.lm_head.weight, std=2 / settings.width**0.5)
+    torch.nn.init.normal_(model.model.embed_tokens.weight, std=0.02)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
@@ -50,7 +48,7 @@ def train_tokenizer(texts: Iterable[str]) -> PreTrainedTokenizerFast:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(r" ?[^\s\d,]+|[\s\d,]"), "isolated"),
+            pre_tokenizers.Split(Regex(r" ?[^\s\d,]+\d?|[\s\d,]"), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

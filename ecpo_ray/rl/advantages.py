@@ -20,7 +20,7 @@ def standardise(rewards_G: NDArray[np.float64], eps: float) -> NDArray[np.float6
     """ECPO eq. 26. A tied group gives exact zeros, not rounding noise over eps."""
     if is_tied(rewards_G):
         return np.zeros_like(rewards_G)
-    return (rewards_G - rewards_G.mean()) / (rewards_G.std() + eps)
+    return (rewards_G - float(rewards_G.mean())) / (float(rewards_G.std()) + eps)
 
 
 def weighted_sum(rewards: Rewards, weights: Mapping[str, float]) -> NDArray[np.float64]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 
 from ecpo_ray.rl.groups import Sample, Tokens
 
@@ -25,7 +25,8 @@ MicroBatch = Sequence[Tree]
 
 def shared_trunk(samples: Sequence[Sample]) -> Tokens:
     """The prompts' common start, leaving each branch the token that predicts its first one."""
-    return tuple(commonprefix([sample.prompt[:-1] for sample in samples]))
+    columns = zip(*{sample.prompt[:-1] for sample in samples}, strict=False)
+    return tuple(tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, columns))
 
 
 def plan_micro_batches(
@@ -38,7 +39,7 @@ def plan_micro_batches(
     """
     cost = _packed_tokens if share_prompts else _padded_tokens
     batches: list[list[Tree]] = []
-    for samples in groups:
+    for samples in filter(None, groups):
         whole = Tree(shared_trunk(samples) if share_prompts else (), tuple(samples))
         if batches and cost([*batches[-1], whole]) <= token_budget:
             batches[-1].append(whole)

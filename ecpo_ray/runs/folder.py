@@ -83,7 +83,7 @@ class RunFolder:
 
     @contextmanager
     def replacing(self, path: Path) -> Iterator[Path]:
-        """A place to write a file or a folder, which takes the name `path` only once it is whole."""
+        """A place to write a file or a folder, which becomes `path` only once it is whole."""
         partial = path.with_name(f".{path.name}.partial")
         path.parent.mkdir(parents=True, exist_ok=True)
         remove(partial)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ecpo_ray.errors import InputError
@@ -51,13 +52,16 @@ class OpenedRun:
 
 
 @contextmanager
-def opened_run(name: str, overrides: Sequence[str]) -> Iterator[OpenedRun]:
+def opened_run(
+    name: str, overrides: Sequence[str], scratch: Path | None = None
+) -> Iterator[OpenedRun]:
+    """With `scratch`, a rehearsal there that leaves the recipe's own folder alone."""
     recipe, source = load_recipe(name, overrides)
     with _blaming(source):
         recipe = _with_initial_adapter(recipe, source)
         kind, settings = recipe.task.kind, recipe.task.settings
         task = kind(settings, recipe.data) if recipe.data else None
-        folder = RunFolder(recipe.run_dir)
+        folder = RunFolder(scratch or recipe.run_dir)
         with folder.claimed():
             checkpoint = resume_point(recipe, folder)
             if task is None:

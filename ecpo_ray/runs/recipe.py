@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from ecpo_ray.policy.settings import Backend, Device, LearnerSettings, ModelSettings
+from ecpo_ray.policy.settings import TINY, Backend, Device, LearnerSettings, ModelSettings
 from ecpo_ray.rl.settings import RLSettings, SFTSettings
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.protocol import Task
@@ -86,7 +86,7 @@ class TimeoutSettings(Settings):
 
 class Recipe(Settings):
     run_dir: Path
-    """Where the run is stored. An unfinished run in it is resumed."""
+    """Where the run is stored; by default `runs/` and the recipe's name."""
     data: Path | None = None
     """A data set's folder."""
     seed: int = Field(DEFAULT_SEED, ge=0, lt=2**63)
@@ -118,6 +118,19 @@ class Recipe(Settings):
         if self.sft.steps == self.rl.steps == 0 and self.model.init_adapter is None:
             raise ValueError("sft.steps and rl.steps are both 0, so there is nothing to train")
         return self
+
+    def idle_keys(self) -> dict[str, str]:
+        """Keys that were changed but that the rest of the recipe leaves without effect, and why."""
+        generators, model = self.generators, self.model
+        idle = {}
+        on_gpu = (generators.backend, self.device) == ("vllm", "cuda")
+        if generators.gpu_memory_share != GeneratorSettings().gpu_memory_share and not on_gpu:
+            idle["generators.gpu_memory_share"] = "only vLLM on a GPU uses it"
+        if self.scorer.classifier is None and self.scorer != ScorerSettings():
+            idle["scorer.classifier_weight"] = "scorer.classifier is not set"
+        if model.revision and (model.name == TINY or Path(model.name).is_dir()):
+            idle["model.revision"] = "only a model from the hub has revisions"
+        return idle
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, the task's defaults included."""

@@ -10,7 +10,8 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node
 
 import ecpo_ray
@@ -35,7 +36,9 @@ class RecipeSource:
         return key in self.lines or key in self.overridden
 
     def error(self, key: str, problem: str) -> InputError:
-        if any(f"{key}.".startswith(f"{other}.") for other in self.overridden):
+        under = any(f"{key}.".startswith(f"{other}.") for other in self.overridden)
+        above = any(other.startswith(f"{key}.") for other in self.overridden)
+        if under or (above and key not in self.lines):
             return InputError(problem, _COMMAND_LINE, field=key)
         written = key
         while written and written not in self.lines:
@@ -58,6 +61,8 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> tuple[Recipe, Recip
     source = RecipeSource(path, lines, [_override(values, word) for word in overrides])
     recipe = _validate(Recipe, values, source)
     _validate(recipe.task.kind.settings_class, recipe.task.model_extra or {}, source, "task.")
+    for key, reason in recipe.idle_keys().items():
+        raise source.error(key, f"this would have no effect, as {reason}; remove it")
     return recipe, source
 
 
@@ -86,7 +91,10 @@ def _locate(name: str) -> Path:
         return Path(name)
     if name in shipped:
         return shipped[name]
-    raise InputError(f"no such recipe. Name a YAML file, or one of: {', '.join(shipped)}", name)
+    raise InputError(
+        f"there is no such recipe or folder. Name a YAML file, or one of: {', '.join(shipped)}",
+        name,
+    )
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
@@ -100,10 +108,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
         raise InputError(f"not valid YAML: {cause}", path, mark and mark.line + 1) from None
     if not isinstance(values, dict):
         raise InputError("a recipe is a YAML mapping, with lines such as `seed: 1`", path, 1)
-    # A section whose keys are all commented out is an empty section.
-    return {
-        key: value for key, value in values.items() if value is not None or key == "seed"
-    }, lines
+    # A section whose keys are all commented out reads as null.
+    sections = {key.partition(".")[0] for key, _ in recipe_keys(Recipe) if "." in key}
+    return values | {name: {} for name in sections if values.get(name) is None}, lines
 
 
 def _yaml() -> YAML:

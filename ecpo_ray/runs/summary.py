@@ -28,12 +28,12 @@ class Summary(BaseModel):
 
     def __str__(self) -> str:
         dev = ", ".join(f"{method} {score:.3f}" for method, score in self.dev.items())
-        selected = f" Step {self.selected_step} of {self.rl_steps} was selected." * bool(
-            self.rl_steps
-        )
-        parts = [
-            f"Held-out results on {self.examples['test']} test examples\n{metrics_table(self.test)}",
-            f"{self.selection_metric} on dev: {dev}.{selected}\n{self.provenance}".strip(),
-            self.showcase,
+        lines = [
+            f"Held-out results on {self.examples['test']} test examples",
+            metrics_table(self.test),
+            "",
+            f"{self.selection_metric} on dev: {dev}.",
         ]
-        return "\n\n".join(filter(None, parts))
+        if self.rl_steps:
+            lines[-1] += f" RL step {self.selected_step} of {self.rl_steps} was selected."
+        return "\n".join([*lines, self.provenance, "", self.showcase]).rstrip()

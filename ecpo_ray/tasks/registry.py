@@ -5,16 +5,16 @@ from typing import Any
 
 from ecpo_ray.tasks.protocol import Task
 
-_SHIPPED = {"ranking": "ecpo_ray.tasks.ranking.task:RankingTask"}
+SHIPPED = {"ranking": "ecpo_ray.tasks.ranking.task:RankingTask"}
 
 
 def task_class(name: str) -> type[Task[Any]]:
     """`name` is a shipped task, or an import path such as `my_package.tasks:MyTask`."""
     try:
-        found = resolve_name(_SHIPPED.get(name, name))
+        found = resolve_name(SHIPPED.get(name, name))
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(
-            f"no such task ({error}). Use {', '.join(_SHIPPED)}, or a class as module:Name"
+            f"no such task ({error}). Use {', '.join(SHIPPED)}, or a class as module:Name"
         ) from error
     if not (isinstance(found, type) and issubclass(found, Task)):
         raise ValueError(f"{name} is not a subclass of ecpo_ray.Task")

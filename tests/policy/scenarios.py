@@ -95,7 +95,7 @@ def relative_error(ours, theirs):
 
 
 def two_adam_steps(learner, groups, state=None):
-    """The state after the first step, and the weights after the second. Given a state, just that."""
+    """The state after one step, or else the one given; and the weights after a second."""
     if state is None:
         learner.rl_step(groups, RL, BETA, lr=1e-3)
         state = learner.state()

@@ -68,14 +68,19 @@ Range = Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_ordered)]
 
 class SyntheticSettings(Settings):
     seed: int = 0
+    """Of the corpus alone, so that runs with different seeds share their data."""
     train: NonNegativeInt = 400
-    """Windows in the split, as are `dev` and `test`."""
+    """Windows in the train split."""
     dev: NonNegativeInt = 50
+    """Windows in the dev split."""
     test: NonNegativeInt = 50
+    """Windows in the test split."""
     candidates: Range = (4, 6)
+    """The smallest and largest roster."""
     events: Range = (1, 4)
     """Gold events a candidate, as Agent or as Target."""
     steps: Range = (2, 3)
+    """The shortest and longest skeleton."""
     second_positive: Rate = 0.3
     """The chance that a window has two positives and not one."""
     hard_negatives: Rate = 0.6

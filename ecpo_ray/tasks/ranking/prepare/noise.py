@@ -22,8 +22,11 @@ class Noise(Settings):
     """The chance of each mistake."""
 
     drop_event: Rate = 0.05
+    """An event is missed."""
     drop_argument: Rate = 0.05
+    """An argument is missed."""
     wrong_type: Rate = 0.05
+    """An event gets another type."""
     swap_roles: Rate = 0.03
     """An event's Agents and Targets change places."""
     jitter_span: Rate = 0.05

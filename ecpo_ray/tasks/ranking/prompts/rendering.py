@@ -9,30 +9,34 @@ from ecpo_ray.tasks.ranking.prompts.deal import Deal, Hand
 from ecpo_ray.tasks.ranking.window import Event, Step
 
 _LEGEND = (
-    "Rank the candidates by how fully each carried out the plan. An event reads STAGE:own "
-    "roles+other roles; * means that another candidate shares it."
+    "Rank the candidates by how fully each carried out the plan. An event reads: its letter, the "
+    "steps it could fill (0 for none), :the candidate's roles, +other roles, * if it is shared."
 )
 
 
 def render(deal: Deal, instruction: str, details: Callable[[Hand, Event], str]) -> Prompt:
-    """The plan, then a line a candidate. `details` adds what an output format needs of an event."""
+    """The plan, then a line a candidate. `details` adds what a format needs of an event."""
     window = deal.window
+    steps = dict(enumerate(window.skeleton.steps, start=1))
+    required = {role for step in steps.values() for role in step.required_roles}
     holders = Counter(
         trigger
         for events in window.trajectories.values()
         for trigger in {e.trigger for e in events}
     )
-    required = {role for step in window.skeleton.steps for role in step.required_roles}
 
     def summary(hand: Hand, event: Event) -> str:
+        fills = "/".join(str(n) for n, step in steps.items() if step.stage in event.stages)
+        if not fills:
+            return "0"
         own = {a.role for a in event.arguments if a.entity_id == hand.candidate}
         others = {a.role for a in event.arguments if a.role in required} - own
         shared = "*" if holders[event.trigger] > 1 else ""
-        return _notation(event.stages, sorted(own), sorted(others)) + shared + details(hand, event)
+        return fills + _roles(sorted(own), sorted(others)) + shared + details(hand, event)
 
-    lines = [f"Top {window.k}. Plan: {' '.join(map(_step, window.skeleton.steps))}"]
+    lines = [f"Top {window.k}. Plan:" + "".join(f" {n}={_step(s)}" for n, s in steps.items())]
     for name, hand in deal.hands.items():
-        events = (f" {pointer} {summary(hand, event)}" for pointer, event in hand.events.items())
+        events = (f" {pointer}{summary(hand, event)}" for pointer, event in hand.events.items())
         lines.append(name + "".join(events))
     return Prompt(system=f"{_LEGEND} {instruction}", user="".join(f"{line}\n" for line in lines))
 
@@ -44,9 +48,8 @@ def word(name: str) -> str:
 
 def _step(step: Step) -> str:
     own = [step.key_role] if step.key_role else []
-    return _notation([step.stage], own, [role for role in step.required_roles if role not in own])
+    return word(step.stage) + _roles(own, [r for r in step.required_roles if r not in own])
 
 
-def _notation(stages: Iterable[str], own: Iterable[str], others: Iterable[str]) -> str:
-    other_roles = "".join(f"+{word(role)}" for role in others)
-    return f"{'/'.join(map(word, stages))}:{'/'.join(map(word, own))}{other_roles}"
+def _roles(own: Iterable[str], others: Iterable[str]) -> str:
+    return f":{'/'.join(map(word, own))}" + "".join(f"+{word(role)}" for role in others)

@@ -1,0 +1,23 @@
+"""Keeps the libraries' progress bars and start-up notices from burying a run's own output."""
+
+import logging
+import os
+
+_DEFAULTS = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "TORCH_CPP_LOG_LEVEL": "ERROR",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
+
+
+def quiet_variables() -> dict[str, str]:
+    """The user's own values win."""
+    return {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
+
+
+def quieten_libraries() -> None:
+    os.environ.update(quiet_variables())
+    for name in ("DeepSpeed", "bitsandbytes.backends.cpu.ops"):
+        # A filter, because each sets its own level on import.
+        logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)

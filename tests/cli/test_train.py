@@ -1,0 +1,202 @@
+"""The commands as a user runs them."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from ecpo_ray.tasks.ranking.metrics import METRICS
+from tests.handwritten import contents, handwritten, save
+
+REWARDS = [f"reward/{name}" for name in ("rank", "cert", "cycle", "invalid", "missing")]
+LOGGED = {*REWARDS, "kl", "kl_beta", "clip_fraction", "staleness", "sampler_gap", "tokens_per_s"}
+
+
+def ecpo(*words, status=0, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "ecpo_ray", *map(str, words)],
+        env=os.environ | {"RAY_ADDRESS": "local"} | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def lines_of(path, stage=None):
+    lines = map(json.loads, path.read_text().splitlines())
+    return [line for line in lines if stage in (None, line.get("stage"))]
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    run = tmp_path_factory.mktemp("smoke") / "a run"
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        done = ecpo("train", "smoke", f"run_dir={run}", TMPDIR=scratch, ECPO_TEST_RUN=str(run))
+        litter = [path.name for path in Path(scratch).glob("ecpo-*")]
+    summary = json.loads((run / "summary.json").read_text())
+    return SimpleNamespace(run=run, done=done, summary=summary, litter=litter)
+
+
+def test_smoke_ends_with_the_table_a_window_and_an_adapter(smoke):
+    assert list(smoke.summary["test"]) == ["SFT", "ECPO", "rm-align", "rm-det", "rm-cycle"]
+    assert all(list(metrics) == list(METRICS) for metrics in smoke.summary["test"].values())
+    assert smoke.summary["shared_prompt"]
+    for expected in ("rm-cycle", "vcert_ndcg", "synthetic", "Window test00000"):
+        assert expected in smoke.done.stdout
+    assert contents(smoke.run / "adapter").keys() == {
+        "adapter_config.json",
+        "adapter_model.safetensors",
+    }
+
+
+def test_without_a_terminal_progress_is_plain_lines_with_the_time_left(smoke):
+    assert "rl 4/4  0:00:00 left" in smoke.done.stderr
+    assert "\r" not in smoke.done.stderr
+
+
+def test_each_step_is_logged_to_jsonl_and_tensorboard(smoke):
+    rl = lines_of(smoke.run / "metrics.jsonl", "rl")
+    assert [line["step"] for line in rl] == [1, 2, 3, 4]
+    assert all(line.keys() >= LOGGED for line in rl)
+    sft = lines_of(smoke.run / "metrics.jsonl", "sft")
+    assert sft[-1]["loss"] < sft[0]["loss"] / 2
+
+    board = EventAccumulator(str(smoke.run / "tensorboard")).Reload()
+    for name in LOGGED:
+        expected = pytest.approx([line[name] for line in rl], rel=1e-5)
+        assert [event.value for event in board.Scalars(f"rl/{name}")] == expected
+
+
+def test_stored_rollouts_add_up_to_the_logged_reward(smoke):
+    table = pq.read_table(smoke.run / "rollouts" / "step-000001.parquet")
+    first = lines_of(smoke.run / "metrics.jsonl", "rl")[0]
+    assert (table.num_rows, table.schema.metadata[b"version"]) == (32, b"1")
+    for name in ["reward", *REWARDS]:
+        assert table[name].to_numpy().mean() == pytest.approx(first[name], abs=1e-9)
+
+
+def test_the_private_cluster_leaves_no_process_and_no_file(smoke):
+    def started_by_the_run(process):
+        return (process.info["environ"] or {}).get("ECPO_TEST_RUN") == str(smoke.run)
+
+    left = list(filter(started_by_the_run, psutil.process_iter(["environ"])))
+    assert psutil.wait_procs(left, timeout=30)[1] == []
+    assert smoke.litter == []
+
+
+def test_a_finished_run_is_shown_again_and_not_touched(smoke):
+    before = contents(smoke.run)
+    again = ecpo("train", "smoke", f"run_dir={smoke.run}")
+    assert again.stdout == smoke.done.stdout
+    assert contents(smoke.run) == before
+
+
+@pytest.mark.parametrize("method", ["ECPO", "rm-det"])
+def test_predict_and_evaluate_reproduce_the_runs_table(smoke, tmp_path, method):
+    split, out = ["--data", smoke.run / "data", "--split", "test"], tmp_path / "out.jsonl"
+    source = ["--run", smoke.run] if method == "ECPO" else ["--method", method]
+    ecpo("predict", *split, *source, "--out", out)
+    assert lines_of(out) == lines_of(smoke.run / "predictions" / f"test-{method.lower()}.jsonl")
+    scores = json.loads(ecpo("evaluate", *split, "--predictions", out, "--json").stdout)
+    assert scores.items() >= smoke.summary["test"][method].items()
+
+
+def test_a_run_ranks_other_data_that_has_no_labels(smoke, tmp_path):
+    files = handwritten()
+    del files["window_label.jsonl"]
+    data, out = save(tmp_path / "data", files), tmp_path / "out.jsonl"
+    ecpo("predict", "--data", data, "--split", "all", "--run", smoke.run, "--out", out)
+    assert [set(line["topk"]) <= {"orla", "brant"} for line in lines_of(out)] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "give one of --run RUN and --method NAME"),
+        (["--method", "rm-best"], "use one of rm-align, rm-det, rm-cycle"),
+        (["--run", "."], "not a run folder"),
+    ],
+)
+def test_predict_refuses_what_it_cannot_do(tmp_path, words, message):
+    data, out = save(tmp_path, handwritten()), tmp_path / "out.jsonl"
+    refused = ecpo("predict", "--data", data, "--split", "all", "--out", out, *words, status=2)
+    assert message in refused.stderr
+
+
+def test_bad_input_exits_2_before_ray_is_even_imported(tmp_path):
+    files = handwritten()
+    files["traj_pred.jsonl"][0]["events"][1]["trigger"]["span"] = [35, 29]
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("model: {name: tiny}\nrl:\n  steps: -1\n")
+    cases = {
+        "recipe.yaml, line 3, field rl.steps": [recipe],
+        "traj_pred.jsonl, line 1, field events[1].trigger.span": [
+            "smoke",
+            f"data={save(tmp_path / 'data', files)}",
+        ],
+    }
+    for place, words in cases.items():
+        run = f"run_dir={tmp_path / 'run'}"
+        refused = ecpo("train", *words, run, status=2, PYTHONPROFILEIMPORTTIME="1")
+        assert place in refused.stderr
+        imported = {line.rpartition("|")[2].strip() for line in refused.stderr.splitlines()}
+        assert "pydantic" in imported
+        assert not imported & {"ray", "torch"}
+    assert not (tmp_path / "run").exists()
+
+
+def test_check_rehearses_a_recipe_and_writes_nothing(tmp_path):
+    checked = ecpo("check", "smoke", f"run_dir={tmp_path / 'run'}", "verifiers.count=3")
+    assert "verifiers 3" in checked.stdout
+    assert "200 train, 16 dev, 16 test; 0 trimmed" in checked.stderr
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_the_json_format_trains_with_qlora(tmp_path):
+    changes = [
+        "task.format=json",
+        "model.max_completion_tokens=700",
+        "model.quantization=nf4",
+        "learner.gradient_checkpointing=true",
+        "sft.steps=5",
+        "rl.steps=2",
+        "rl.groups_per_step=1",
+        "rl.max_staleness=0",
+        "task.synthetic.steps=[2,2]",
+    ]
+    ecpo("train", "smoke", f"run_dir={tmp_path}", *changes)
+    assert max(line["sampler_gap"] for line in lines_of(tmp_path / "metrics.jsonl", "rl")) < 1e-3
+    rows = pq.read_table(tmp_path / "rollouts").to_pylist()
+    whole = [json.loads(row["answer"]) for row in rows if not row["truncated"]]
+    assert whole
+    assert all(len(answer["topk"]) == len(answer["certificates"]) for answer in whole)
+
+
+@pytest.mark.slow
+@pytest.mark.vllm
+def test_smoke_trains_on_real_vllm(tmp_path):
+    changes = ["generators.backend=vllm", "model.dtype=bfloat16", "rl.max_staleness=0"]
+    ecpo("train", "smoke", f"run_dir={tmp_path}", *changes)
+    gaps = [line["sampler_gap"] for line in lines_of(tmp_path / "metrics.jsonl", "rl")]
+    assert len(gaps) == 4
+    assert max(gaps) < 0.03
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", [42, 43, 44])
+def test_in_the_demo_ecpo_beats_a_sound_sft_start(tmp_path, seed):
+    ecpo("train", "demo", f"run_dir={tmp_path}", f"seed={seed}")
+    test = json.loads((tmp_path / "summary.json").read_text())["test"]
+    assert test["SFT"]["feasible"] >= 0.9
+    assert test["ECPO"]["vcert_ndcg"] > test["SFT"]["vcert_ndcg"]

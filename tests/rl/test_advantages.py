@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from scipy.stats import zscore
+
+from ecpo_ray.rl.advantages import group_advantages, standardise
+from ecpo_ray.rl.kl import adapt_beta, token_kl
+from ecpo_ray.rl.settings import KLSettings, RLSettings
+
+
+@pytest.mark.parametrize("rewards", [[0.35] * 8, [0.1 + 0.2, 0.3] * 4, [-22.35] * 7])
+def test_equal_rewards_give_exact_zeros(rewards):
+    assert standardise(np.array(rewards), eps=1e-5).tolist() == [0.0] * len(rewards)
+
+
+def test_the_kl_term_is_in_the_reward_before_the_group_normalises_it():
+    rewards = {"a": np.array([1.0, 1.0, 0.0]), "b": np.array([0.0, 2.0, 0.0])}
+    advantages = group_advantages(
+        rewards, {"a": 1, "b": -0.5}, np.array([0.1, 0, 0.3]), RLSettings()
+    )
+    np.testing.assert_allclose(advantages, zscore([0.9, 0.0, -0.3]), atol=1e-4)
+
+
+def test_normalising_components_stops_a_loud_one_from_drowning_a_quiet_one():
+    rewards = {"loud": np.array([100.0, 0, 100, 0]), "quiet": np.array([0.01, 0.01, 0, 0])}
+    settings = RLSettings(normalise="components", advantage_eps=1e-9)
+    advantages = group_advantages(rewards, {"loud": 1, "quiet": 1}, np.zeros(4), settings)
+    np.testing.assert_allclose(advantages, zscore([2, 0, 0, -2]), atol=1e-4)
+
+
+def test_kl_is_the_mean_log_ratio_of_a_completion():
+    assert token_kl(np.float32([-1, -2]), np.float32([-2, -1.5])) == 0.25
+
+
+def test_beta_rises_above_the_target_and_falls_below_it():
+    assert adapt_beta(0.05, 1.05, KLSettings()) == pytest.approx(0.05 * 1.0202013)
+    assert adapt_beta(0.05, 0.05, KLSettings()) == 0.05
+    assert adapt_beta(0.05, 0.0, KLSettings()) < 0.05

@@ -1,0 +1,113 @@
+import asyncio
+import random
+from contextlib import aclosing
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ecpo_ray.errors import RunError
+from ecpo_ray.rl.settings import RLSettings
+from ecpo_ray.rl.stream import GroupStream, Position
+
+
+@dataclass(frozen=True)
+class Finished:
+    index: int
+    version: int
+    tied: bool
+
+
+class World:
+    """Groups that take a random number of the event loop's turns, and a learner that counts."""
+
+    def __init__(self, seed=0, tied=lambda index: False, delay=None, start=None, **settings):
+        self.version, self.launched, self.dropped = 0, [], 0
+        self.random, self.tied = random.Random(seed), tied
+        self.delay = delay or (lambda index: self.random.choice([0, 1, 5, 200]))
+        self.settings = RLSettings(**{"groups_per_step": 3} | settings)
+        self.stream = GroupStream(
+            self.launch, lambda: self.version, self.settings, start or Position()
+        )
+
+    def launch(self, indices):
+        self.launched += indices
+        return [self.finish(Finished(i, self.version, self.tied(i))) for i in indices]
+
+    async def finish(self, group):
+        for _ in range(self.delay(group.index)):
+            await asyncio.sleep(0)
+        return group
+
+    def train(self, steps, stop_after=None, each=lambda batch: None):
+        async def run():
+            trained = []
+            async with aclosing(self.stream.batches(steps)) as batches:
+                async for batch in batches:
+                    self.dropped += self.stream.dropped.total()
+                    each(batch)
+                    trained.append([group.index for group in batch])
+                    for _ in range(10):
+                        await asyncio.sleep(0)
+                    self.version += 1
+                    if len(trained) == stop_after:
+                        break
+            return trained
+
+        return asyncio.run(run())
+
+
+@given(st.integers(), st.integers(0, 3))
+def test_staleness_and_the_queue_are_bounded_and_no_group_is_lost(seed, bound):
+    world = World(seed, max_staleness=bound)
+
+    def check(batch):
+        assert all(world.version - group.version <= bound for group in batch)
+        assert len(world.stream.position.unfinished) <= 3 * bound
+
+    trained = [index for batch in world.train(8, each=check) for index in batch]
+    assert len(set(trained)) == 24
+    assert len(world.launched) == 24 + world.dropped
+
+
+def test_a_slow_group_holds_nobody_up_and_is_dropped_when_it_is_late():
+    world = World(delay=lambda index: 40 if index == 0 else 0, max_staleness=1)
+    trained = world.train(8)
+    assert trained[0] == [1, 2, 3]
+    assert not any(0 in batch for batch in trained)
+    assert world.dropped == 1
+
+
+@given(st.integers())
+def test_lockstep_batches_do_not_depend_on_the_order_of_arrival(seed):
+    world = World(seed, lambda index: index % 3 == 1, max_staleness=0, dynamic_sampling=True)
+    assert world.train(3) == [[0, 2, 3], [5, 6, 8], [9, 11, 12]]
+
+
+def test_tied_groups_are_trained_on_unless_dynamic_sampling_is_on():
+    assert World(tied=lambda index: True, max_staleness=0).train(1) == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize("bound", [0, 1])
+def test_a_constant_reward_stops_dynamic_sampling_at_its_cap(bound):
+    world = World(
+        tied=lambda index: True, max_staleness=bound, dynamic_sampling=True, dynamic_sampling_cap=4
+    )
+    with pytest.raises(RunError, match=r"same reward.*rl\.dynamic_sampling_cap"):
+        world.train(5)
+    assert 12 < len(world.launched) <= 12 + 6
+
+
+@given(st.integers())
+def test_a_resumed_stream_redoes_what_was_in_flight_and_nothing_else(seed):
+    first = World(seed, max_staleness=5)
+    before = first.train(6, stop_after=2)
+    assert first.stream.position.unfinished
+    after = World(seed, start=first.stream.position, max_staleness=5).train(4)
+    assert sorted(index for batch in before + after for index in batch) == list(range(18))
+
+
+def test_a_failed_group_fails_the_stream():
+    with pytest.raises(ZeroDivisionError):
+        World(delay=lambda index: 1 // index, max_staleness=0).train(1)

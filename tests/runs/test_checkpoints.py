@@ -1,0 +1,60 @@
+import pytest
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.rl.stream import Position
+from ecpo_ray.runs.checkpoints import (
+    Checkpoint,
+    Progress,
+    latest_checkpoint,
+    save_checkpoint,
+    stored_checkpoints,
+)
+from ecpo_ray.runs.folder import RunFolder
+
+
+def checkpoint(stage, step):
+    progress = Progress(
+        data_digest="d", beta=0.1, stage=stage, step=step, position=Position(9, (7,))
+    )
+    return Checkpoint(progress, f"{stage} {step}".encode(), Adapter(b"best"))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = RunFolder(tmp_path)
+    for stage, step in [("sft", 20), ("sft", 40), ("rl", 0), ("rl", 2)]:
+        save_checkpoint(folder, checkpoint(stage, step), keep=3)
+    return folder
+
+
+def test_the_newest_is_read_back_whole_and_old_ones_go(folder):
+    assert latest_checkpoint(folder) == checkpoint("rl", 2)
+    assert [p.name for p in stored_checkpoints(folder)] == ["rl-000002", "rl-000000", "sft-000040"]
+
+
+@pytest.mark.parametrize("name", ["state.json", "learner.safetensors", "best.safetensors"])
+@pytest.mark.parametrize(
+    "damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"{")]
+)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(folder, name, damage):
+    damage(folder.checkpoints / "rl-000002" / name)
+    assert latest_checkpoint(folder) == checkpoint("rl", 0)
+
+
+def test_a_run_with_only_damaged_checkpoints_is_not_started_afresh(folder):
+    for path in stored_checkpoints(folder):
+        (path / "learner.safetensors").write_bytes(b"")
+    with pytest.raises(InputError, match="no checkpoint here is whole"):
+        latest_checkpoint(folder)
+
+
+def test_a_save_that_fails_leaves_nothing_behind(folder):
+    before = sorted(folder.checkpoints.iterdir())
+    with (  # noqa: PT012
+        pytest.raises(OSError, match="disk"),
+        folder.replacing(folder.checkpoints / "rl-000004") as partial,
+    ):
+        partial.mkdir()
+        raise OSError("the disk is full")
+    assert sorted(folder.checkpoints.iterdir()) == before

@@ -1,0 +1,102 @@
+import json
+from collections import Counter
+
+import pytest
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
+from ecpo_ray.tasks.ranking.task import RankingSettings, RankingTask
+from tests.handwritten import handwritten, save
+
+FORMATS = ["pointer", "json"]
+
+
+def always(prompt):
+    return True
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_no_label_id_or_roster_order_reaches_a_prompt(tmp_path, name):
+    def prompts(folder, files):
+        task = RankingTask(RankingSettings(format=name, constrained=True), save(folder, files))
+        problems = [task.problem("w1", seed, 8, always) for seed in range(10)]
+        return [(problem.prompts, problem.grammar) for problem in problems]
+
+    changed = handwritten()
+    changed["window_label.jsonl"][0]["positive_candidate_ids"] = ["brant"]
+    changed["window_input.jsonl"][0]["candidate_ids"] = ["orla", "brant"]
+    original = prompts(tmp_path / "original", handwritten())
+    assert prompts(tmp_path / "changed", changed) == original
+    assert not any(real in repr(original) for real in ("orla", "brant", "e1", "w1"))
+
+
+def test_candidates_are_dealt_evenly_to_their_names(tmp_path):
+    task = RankingTask(RankingSettings(), save(tmp_path, handwritten()))
+    names = Counter(
+        task.problem("w1", seed, 1, always).context.names["orla"] for seed in range(400)
+    )
+    assert 160 < names["A"] < 240
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_demonstrations_are_rm_aligns_answers(tmp_path, name):
+    write_synthetic(tmp_path, SyntheticSettings(train=30, dev=1, test=1))
+    task, data = RankingTask(RankingSettings(format=name), tmp_path), load_dataset(tmp_path)
+    task.fit(seed=0)
+    scores = task.scorer().model.scores
+    for example, expected in zip(
+        task.examples("train"), task.baselines("train")["rm-align"], strict=True
+    ):
+        problem = task.problem(example, 1, 1, always)
+        taught = task.prediction(problem, task.demonstration(problem))
+        score = scores(data.windows[example])
+        assert [score[c] for c in taught["topk"]] == [score[c] for c in expected["topk"]]
+        evidence = [
+            dict(zip(a["topk"], a["certificates"], strict=True)) for a in (taught, expected)
+        ]
+        assert evidence[0] == evidence[1]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_fifty_candidates_of_25_events_are_trimmed_and_still_answered_in_full(tmp_path, name):
+    sizes = {"candidates": (50, 50), "events": (25, 25), "steps": (4, 4)}
+    write_synthetic(tmp_path, SyntheticSettings(train=2, dev=0, test=0, **sizes))
+    task = RankingTask(RankingSettings(format=name), tmp_path)
+    for example in task.examples("train"):
+        assert not task.problem(example, 0, 1, always).trimmed
+        problem = task.problem(example, 0, 1, lambda prompt: len(prompt.user) <= 4000)
+        assert problem.trimmed
+        assert 3600 < len(problem.prompts[0].user) <= 4000
+        assert task.verifier()(problem.context, [task.demonstration(problem)]).valid == [True]
+
+
+def test_text_that_does_not_parse_is_kept_raw_and_scores_zero(tmp_path):
+    task = RankingTask(RankingSettings(format="json"), save(tmp_path, handwritten()))
+    prediction = task.prediction(task.problem("w1", 0, 1, always), "no idea")
+    assert prediction == {"window_id": "w1", "raw": "no idea"}
+    assert set(task.evaluate("all", [prediction]).values()) == {0}
+
+
+def test_the_showcase_quotes_the_cited_text(tmp_path):
+    task = RankingTask(RankingSettings(), save(tmp_path, handwritten()))
+    shown = task.showcase(task.baselines("all")["rm-align"])
+    assert "1. orla (positive)" in shown
+    assert "trigger 'raided' [29, 35), Agent 'Orla' [24, 28), Target 'Brant' [36, 41)" in shown
+
+
+def test_a_held_out_window_without_a_label_is_found_before_training(tmp_path):
+    files = handwritten() | {"splits/window_dev.txt": "w1", "splits/window_test.txt": "w2"}
+    del files["window_label.jsonl"][1]
+    with pytest.raises(InputError, match="'w2' has no label line"):
+        RankingTask(RankingSettings(), save(tmp_path, files)).check_trainable()
+
+
+def test_a_fitted_reward_model_is_restored_exactly(tmp_path):
+    write_synthetic(tmp_path, SyntheticSettings(train=30, dev=1, test=1))
+    first, second = (RankingTask(RankingSettings(), tmp_path) for _ in range(2))
+    fitted = first.fit(seed=0)
+    assert json.loads(fitted)["version"] == 1
+    assert second.scorer() != first.scorer()
+    second.restore(fitted)
+    assert second.scorer() == first.scorer()

@@ -1,0 +1,81 @@
+"""A task of a user's own: say "yes". Its settings make it misbehave in chosen ways."""
+
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from ecpo_ray import Problem, Prompt, Settings, Task, Verdict
+
+
+class ToySettings(Settings):
+    fault: Literal["none", "constant", "nan", "raises", "hangs"] = "none"
+    long_example: str | None = None
+
+
+@dataclass(frozen=True)
+class ToyVerifier:
+    fault: str
+
+    def __call__(self, context, answers):
+        match self.fault:
+            case "raises":
+                raise KeyError("the verifier's own mistake")
+            case "hangs":
+                time.sleep(600)
+        valid = [answer == "yes" for answer in answers]
+        fixed = {"constant": 0.35, "nan": float("nan")}
+        return Verdict({"yes": [fixed.get(self.fault, float(right)) for right in valid]}, valid)
+
+
+class ToyTask(Task):
+    settings_class = ToySettings
+    selection_metric = "accuracy"
+
+    def __init__(self, settings, data):
+        self.settings = settings
+        self.reward_weights = {"yes": 1.0}
+        self.data_digest = (data / "digest").read_text()
+
+    @classmethod
+    def write_synthetic_data(cls, settings, folder):
+        folder.mkdir()
+        (folder / "digest").write_text("1")
+
+    def examples(self, split):
+        return [f"{split}{n}" for n in range(10 if split == "train" else 2)]
+
+    def problem(self, example_id, seed, members, fits):
+        text = f"{example_id} " * (999 if example_id == self.settings.long_example else 1)
+        return Problem([Prompt(text)], context=None, grammar='root ::= "yes" | "no" | "the dog"')
+
+    def demonstration(self, problem):
+        return "no" if problem.prompts[0].user < "train7" else "yes"
+
+    def verifier(self):
+        return ToyVerifier(self.settings.fault)
+
+    def prediction(self, problem, answer):
+        return {"answer": answer}
+
+    def evaluate(self, split, predictions):
+        return {"accuracy": sum(p["answer"] == "yes" for p in predictions) / len(predictions)}
+
+
+def toy_recipe(folder, model):
+    """The path of a recipe that trains `model` on this task, in a folder beside it."""
+    path = folder / "toy.yaml"
+    path.write_text(
+        f"run_dir: {folder / 'run'}\n"
+        "task: {name: 'tests.toy:ToyTask'}\n"
+        "model:\n"
+        f"  name: {model}\n"
+        "  dtype: float32\n"
+        "  max_prompt_tokens: 64\n"
+        "  max_completion_tokens: 10\n"
+        "sft: {steps: 6, lr: 3e-3, batch_size: 4}\n"
+        "rl: {steps: 6, lr: 2e-3, groups_per_step: 3, max_staleness: 0}\n"
+        "eval: {every: 2}\n"
+        "checkpoint: {every: 2}\n"
+        "rollouts: {every: 1}\n"
+    )
+    return str(path)
