@@ -14,4 +14,5 @@ model:
 sft: {steps: 150, lr: 1e-3, batch_size: 4}
 rl: {steps: 20, lr: 5e-5, groups_per_step: 2, max_staleness: 0}
 
+generators: {groups_per_call: 2}
 learner: {micro_batch_tokens: 2048}

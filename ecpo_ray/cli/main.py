@@ -27,10 +27,16 @@ app.command()(predict)
 app.command()(evaluate)
 
 
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, as a progress bar replaces the stream to keep lines above itself.
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
 def main() -> None:
     quieten_libraries()
     log = logging.getLogger("ecpo_ray")
-    log.addHandler(logging.StreamHandler())
+    log.handlers = [_ToStandardError()]
     log.setLevel(logging.INFO)
     log.propagate = False
     try:

@@ -1,5 +1,6 @@
 """Loads base weights, the same for the learner and the samplers."""
 
+import gc
 from pathlib import Path
 
 import torch
@@ -44,6 +45,7 @@ def load_served_base(settings: ModelSettings, device: Device) -> PreTrainedModel
 
 def save_served_base(settings: ModelSettings, device: Device, folder: Path) -> None:
     load_served_base(settings, device).save_pretrained(folder)
+    gc.collect()  # vLLM is about to claim this memory
     torch.cuda.empty_cache()
 
 

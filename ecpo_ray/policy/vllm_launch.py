@@ -32,7 +32,12 @@ def engine_arguments(spec: SamplerSpec, dequantised: Path | None = None) -> dict
     }
     if spec.device == "cuda":
         return arguments | {"gpu_memory_utilization": spec.gpu_memory_share}
-    return arguments | {"enforce_eager": True}
+    return arguments | {
+        "enforce_eager": True,
+        # After half a prefill vLLM rewinds the request's generator, which kills a CPU engine.
+        "enable_chunked_prefill": False,
+        "max_num_batched_tokens": max(4096, arguments["max_model_len"]),
+    }
 
 
 def engine_environment(spec: SamplerSpec) -> dict[str, str]:

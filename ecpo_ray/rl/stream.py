@@ -65,6 +65,7 @@ class GroupStream(Generic[G]):
         finally:
             for future in self._in_flight.values():
                 future.cancel()
+            await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
 
     async def _fill(self, ahead: int) -> list[G]:
         size = self._settings.groups_per_step

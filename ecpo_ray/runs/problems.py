@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ecpo_ray.errors import InputError
+from ecpo_ray.errors import InputError, RunError
 from ecpo_ray.policy.chat import Chat
 from ecpo_ray.policy.sampler import Request
 from ecpo_ray.policy.settings import ModelSettings
@@ -36,6 +36,8 @@ class Problems:
 
     def pose(self, example_id: str, seed: int, members: int = 1) -> Posed:
         problem = self._task.problem(example_id, seed, members, self._fits)
+        if len(problem.prompts) not in (1, members):
+            raise RunError(f"the task gave {len(problem.prompts)} prompts for {members} members")
         prompts = [self.chat.encode(prompt) for prompt in problem.prompts]
         if (longest := max(map(len, prompts))) > self._limit:
             raise InputError(

@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 SFT = "SFT"
 
 _MAX_SKIPS_IN_A_ROW = 5
-_SHOWN = ("loss", "reward", "valid", "kl", "sampler_gap", "tokens_per_s")
+_SHOWN = {
+    "sft": ("loss", "tokens_per_s"),
+    "rl": ("reward", "valid", "kl", "sampler_gap", "tokens_per_s"),
+}
 
 
 class Run:
@@ -51,7 +54,8 @@ class Run:
     def log_step(self, metrics: Mapping[str, float], applied: bool) -> None:
         progress = self.progress
         self._sinks.log(progress.stage, progress.step, {**metrics, "skipped": int(not applied)})
-        self._show(progress.step, {name: metrics[name] for name in _SHOWN if name in metrics})
+        shown = [name for name in _SHOWN[progress.stage] if name in metrics]
+        self._show(progress.step, {name: metrics[name] for name in shown})
 
         gap = metrics.get("sampler_gap", 0.0)
         alarmed = gap > self.job.recipe.rl.sampler_gap_alarm

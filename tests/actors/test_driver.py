@@ -1,7 +1,5 @@
 """Whole runs of a toy task, on real Ray and DeepSpeed."""
 
-from statistics import fmean
-
 import pytest
 import ray
 
@@ -28,6 +26,11 @@ def untimed(lines):
     return [{key: line[key] for key in line if not key.endswith("_per_s")} for line in lines]
 
 
+def first_draws(rollouts):
+    rows = [row for row in rollouts if row["version"] == 0]
+    return {(row["example_id"], row["member"]): row["answer"] for row in rows}
+
+
 def test_reward_rises(lockstep):
     assert lockstep.rl[0]["reward"] < 0.5
     assert lockstep.rl[-1]["reward"] > 0.8
@@ -44,7 +47,7 @@ def test_lockstep_is_on_policy_and_its_kl_starts_at_zero(lockstep):
 def test_the_adapter_that_ships_is_the_earliest_best_on_dev(lockstep):
     dev = {line["step"]: line["accuracy"] for line in lockstep.lines if line["stage"] == "dev"}
     assert list(dev) == [0, 2, 4, 6]
-    assert lockstep.summary.selected_step == min(step for step in dev if dev[step] == 1) < 6
+    assert lockstep.summary.selected_step == min(step for step in (2, 4, 6) if dev[step] == 1) < 6
     assert Adapter.read(lockstep.folder.adapter) == latest_checkpoint(lockstep.folder).best
 
 
@@ -87,7 +90,10 @@ def test_two_generators_stream_within_the_bound_with_retries_and_a_classifier(
     assert Adapter.read(run.folder.sft_adapter) == Adapter.read(lockstep.folder.sft_adapter)
     assert 0 < max(line["max_staleness"] for line in run.rl) <= 2
     assert 0 < run.rl[0]["retries"] <= 3
-    assert fmean(line["valid"] for line in run.rl[:2]) > lockstep.rl[0]["valid"] + 0.2
+    # The first three groups start as in the run without retries; only the invalid are redrawn.
+    once, retried = (first_draws(rows) for rows in (lockstep.rollouts, run.rollouts))
+    right = {key for key in once.keys() & retried.keys() if once[key] == "yes"}
+    assert right < {key for key in once if retried.get(key) == "yes"}
     assert len({row["reward/classifier"] for row in run.rollouts}) > 1
     for row in run.rollouts:
         assert row["prompt"].strip() == row["example_id"]

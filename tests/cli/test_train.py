@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from benchmarks.demo import random_ranking
+from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.tasks.ranking.metrics import METRICS
 from tests.handwritten import contents, handwritten, save
 
@@ -199,4 +201,5 @@ def test_in_the_demo_ecpo_beats_a_sound_sft_start(tmp_path, seed):
     ecpo("train", "demo", f"run_dir={tmp_path}", f"seed={seed}")
     test = json.loads((tmp_path / "summary.json").read_text())["test"]
     assert test["SFT"]["feasible"] >= 0.9
-    assert test["ECPO"]["vcert_ndcg"] > test["SFT"]["vcert_ndcg"]
+    chance = random_ranking(RunFolder(tmp_path))["vcert_ndcg"]
+    assert test["ECPO"]["vcert_ndcg"] > test["SFT"]["vcert_ndcg"] > chance + 0.1

@@ -120,6 +120,11 @@ def test_prompts_of_different_lengths_keep_their_own_completions(engine, learner
     assert gap(learner, members, Decoding()) < engine.rounding
 
 
+def test_more_prompt_tokens_than_one_engine_step_holds(engine, learner):
+    crowd = [Request(random_samples(seed, prompt=199)[0].prompt, seed) for seed in range(48)]
+    assert gap(learner, engine.sample(crowd, Decoding()).members, Decoding()) < engine.rounding
+
+
 def test_truncation_comes_from_how_a_completion_ended(engine, learner):
     stops, limit = engine.chat.stop_ids, engine.model.max_completion_tokens
     members = engine.sample([Request((5, 6), seed) for seed in range(400)], Decoding(2.0)).members
