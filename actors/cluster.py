@@ -43,7 +43,7 @@ def _join(address: str, cleanup: ExitStack) -> None:
     log.info("Joining the Ray cluster at %s", address)
     try:
         ray.init(address, logging_level=logging.WARNING)
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise RunError(
             f"cannot join the Ray cluster at {address}: {error}\n"
             "Set RAY_ADDRESS=local to run on a private cluster instead."

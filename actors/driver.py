@@ -77,9 +77,6 @@ async def _sft(run: Run, team: Team) -> None:
 async def _begin_rl(run: Run, team: Team) -> None:
     await team.learner.begin_rl()
     run.progress.stage, run.progress.step = "rl", 0
-    adapter = await team.learner.adapter()
-    await team.generators.publish(adapter, version=0)
-    await _evaluate_on_dev(run, team, adapter)
     run.save(await team.learner.state())
 
 
@@ -89,6 +86,8 @@ async def _rl(run: Run, team: Team) -> None:
     if progress.step == 0:
         run.folder.write_adapter(run.folder.sft_adapter, adapter, run.job.model)
     await team.generators.publish(adapter, progress.updates)
+    if progress.evaluated is None:
+        await _evaluate_on_dev(run, team, adapter)
 
     launch = Pipeline(run.job, team).launch
     stream = GroupStream(launch, lambda: progress.updates, rl, progress.position)
@@ -110,14 +109,17 @@ async def _rl(run: Run, team: Team) -> None:
                 metrics = batch_metrics(batch, version, run.lap("rl")) | update.metrics | dropped
                 run.log_step(metrics | {"kl_beta": beta, "lr": lr}, update.applied)
 
-                last = progress.step == rl.steps
+                progress.position = stream.position
                 if progress.step == 1 or progress.step % recipe.rollouts.every == 0:
                     await _store_rollouts(run, team, batch)
-                if last or progress.step % recipe.eval.every == 0:
+                if progress.step % recipe.eval.every == 0:
                     await _evaluate_on_dev(run, team, adapter)
-                if last or run.checkpoint_due():
-                    progress.position = stream.position
+                if run.checkpoint_due() and progress.step < rl.steps:
                     run.save(await team.learner.state())
+
+    if progress.evaluated != progress.step:
+        await _evaluate_on_dev(run, team, adapter)
+    run.save(await team.learner.state())
 
 
 async def _test(run: Run, team: Team) -> Summary:

@@ -14,9 +14,12 @@ from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.distribution import GREEDY, Decoding
 from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
+from ecpo_ray.policy.settings import Backend
 from ecpo_ray.quiet import quieten_libraries
 from ecpo_ray.rl.groups import Member
 from ecpo_ray.runs.outcomes import Tally
+
+_CALLS_AT_ONCE = {"transformers": 2, "vllm": 32}
 
 
 class Generator:
@@ -62,8 +65,10 @@ class Drawn:
 class Generators:
     """Checks by its digest that every completion came from an adapter that was current."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, backend: Backend) -> None:
         self.pool = pool
+        # A deadline runs from when a call is sent, so a split is not sent all at once.
+        self._room = asyncio.Semaphore(_CALLS_AT_ONCE[backend] * len(pool.actors))
         self._published: list[tuple[str, int]] = []
         self._loaded = 0
         """How many of those publications every generator has acknowledged."""
@@ -85,7 +90,12 @@ class Generators:
     async def answers(self, calls: Sequence[Sequence[Request]]) -> list[str]:
         """Greedy answers from the adapter that was published last, in the order of the calls."""
         loaded = self._loaded
-        replies = await asyncio.gather(*(self.pool.call("answer", call) for call in calls))
+
+        async def answer(call: Sequence[Request]) -> Any:
+            async with self._room:
+                return await self.pool.call("answer", call)
+
+        replies = await asyncio.gather(*map(answer, calls))
         for digest, _ in replies:
             self._version_of(digest, loaded)
         return [answer for _, answers in replies for answer in answers]

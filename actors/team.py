@@ -37,7 +37,7 @@ async def assembled(job: Job, plan: Plan) -> AsyncIterator[Team]:
             return started
 
         team = Team(
-            Generators(pool("generator", Generator, plan.generators)),
+            Generators(pool("generator", Generator, plan.generators), recipe.generators.backend),
             pool("verifier", Verifier, plan.verifiers),
             pool("scorer", Scorer, plan.scorer),
             Learners(pool("learner rank", LearnerRank, plan.learner)),

@@ -1,6 +1,10 @@
 """The base of everything that a recipe can set."""
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
 
 class Settings(BaseModel):
@@ -17,3 +21,17 @@ class Settings(BaseModel):
         if isinstance(value, bool) and kind in (int, float, int | None, float | None):
             raise ValueError(f"write a number, not {str(value).lower()}")
         return value
+
+
+def absolute(path: str | Path) -> Path:
+    # Path.expanduser raises for an unknown user.
+    return Path(os.path.expanduser(path)).resolve()  # noqa: PTH111
+
+
+def _local_path(path: object) -> object:
+    if isinstance(path, str) and ("://" in path or not path.strip()):
+        raise ValueError(f"{path!r} is not a folder's path")
+    return absolute(path) if isinstance(path, str | Path) else path
+
+
+LocalPath = Annotated[Path, BeforeValidator(_local_path)]

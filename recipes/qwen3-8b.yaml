@@ -31,6 +31,8 @@ rl:
   lr: 1e-5
   groups_per_step: 16
   group_size: 8
+  # Nor a number of updates a batch. With one the ratio is 1, and the clip never acts.
+  updates_per_step: 1
   clip_low: 0.2
   clip_high: 0.2
   kl: {beta: 0.05, target: 0.05, kappa: 0.02}

@@ -35,6 +35,7 @@ class _ToStandardError(logging.Handler):
 
 def main() -> None:
     quieten_libraries()
+    sys.path.append("")  # a task in the working directory is found, as under `python -m`
     log = logging.getLogger("ecpo_ray")
     log.handlers = [_ToStandardError()]
     log.setLevel(logging.INFO)

@@ -12,11 +12,23 @@ from ecpo_ray.tasks.protocol import Prediction
 
 log = logging.getLogger(__name__)
 
+_DECODING_KEYS = (
+    "device",
+    "generators.backend",
+    "model.max_prompt_tokens",
+    "model.max_completion_tokens",
+    "task.constrained",
+)
+
 
 def predict(
     data: Annotated[Path, typer.Option(metavar="DIR", help="The data set's folder.")],
     split: Annotated[str, typer.Option(metavar="S", help="train, dev, test or all.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where the predictions go.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[key=value]...", help=f"With --run: {', '.join(_DECODING_KEYS)}."),
+    ] = None,
     run: Annotated[
         Path | None, typer.Option(metavar="RUN", help="A finished run's folder.")
     ] = None,
@@ -29,8 +41,11 @@ def predict(
 
     if out.is_dir():
         raise InputError("this is a folder; name a file to write", out)
+    for word in overrides or []:
+        if run is None or word.partition("=")[0] not in _DECODING_KEYS:
+            raise InputError(f"cannot use {word!r}; --run takes {', '.join(_DECODING_KEYS)}")
     if run is not None and method is None:
-        predictions = _by_policy(run, data, split)
+        predictions = _by_policy(run, data, split, overrides or [])
     elif method is not None and run is None:
         predictions = _by_ranker(method, data, split)
     else:
@@ -53,7 +68,7 @@ def _by_ranker(method: str, data: Path, split: str) -> Sequence[Prediction]:
     return [RANKERS[method](window, model, settings.verifier) for window in windows]
 
 
-def _by_policy(run: Path, data: Path, split: str) -> Sequence[Prediction]:
+def _by_policy(run: Path, data: Path, split: str, overrides: list[str]) -> Sequence[Prediction]:
     from ecpo_ray.runs.folder import RunFolder
     from ecpo_ray.runs.recipe_files import load_recipe
 
@@ -61,7 +76,7 @@ def _by_policy(run: Path, data: Path, split: str) -> Sequence[Prediction]:
     folder.require_run()
     if not folder.adapter.is_dir():
         raise InputError("this run has no adapter yet; finish it with `ecpo train`", run)
-    recipe, _ = load_recipe(str(folder.recipe))
+    recipe, _ = load_recipe(str(folder.recipe), overrides)
     task = recipe.task.kind(recipe.task.settings, data)
     examples = task.examples(split)
 

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
@@ -15,7 +16,15 @@ WEIGHTS_FILE = "adapter_model.safetensors"
 CONFIG_FILE = "adapter_config.json"
 
 # Each of these changes what the weights mean, and vLLM or the learner would not follow.
-_UNSUPPORTED = ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "modules_to_save")
+_UNSUPPORTED = (
+    "use_dora",
+    "use_rslora",
+    "rank_pattern",
+    "alpha_pattern",
+    "modules_to_save",
+    "alora_invocation_tokens",
+)
+_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ def stored_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
 def stored_lora(folder: Path) -> LoraSettings:
     """The rank, alpha and targets of a PEFT folder that holds plain LoRA."""
     try:
-        config = json.loads((folder / CONFIG_FILE).read_text(encoding="utf-8-sig"))
+        config = _config(folder)
         targets = {name.split(".")[-3] for name in stored_shapes(folder) if ".lora_A." in name}
         lora = LoraSettings(
             rank=config["r"], alpha=config["lora_alpha"], targets=(*sorted(targets),)
@@ -67,7 +76,18 @@ def stored_lora(folder: Path) -> LoraSettings:
             f"not a LoRA adapter ({error}). Name a folder with {CONFIG_FILE} and {WEIGHTS_FILE}.",
             folder,
         ) from error
-    for key in _UNSUPPORTED:
-        if config.get(key):
-            raise InputError("only plain LoRA is supported", folder / CONFIG_FILE, field=key)
+    odd = [key for key in _UNSUPPORTED if config.get(key)]
+    if str(config.get("init_lora_weights")).lower().startswith(_CHANGE_THE_BASE):
+        odd.append("init_lora_weights")
+    if odd:
+        raise InputError("only plain LoRA is supported", folder / CONFIG_FILE, field=odd[0])
     return lora
+
+
+def stored_base(folder: Path) -> str | None:
+    base: str | None = _config(folder).get("base_model_name_or_path")
+    return base
+
+
+def _config(folder: Path) -> Any:
+    return json.loads((folder / CONFIG_FILE).read_text(encoding="utf-8-sig"))

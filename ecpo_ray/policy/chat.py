@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
 
+from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from ecpo_ray.policy.settings import ModelSettings
@@ -51,10 +52,16 @@ class Chat:
         return tuple(self.tokenizer.encode(self._render(prompt), add_special_tokens=bare))
 
     def _render(self, prompt: Prompt) -> str:
+        joined = "\n\n".join(filter(None, [prompt.system, prompt.user]))
         if self.tokenizer.chat_template is None:
-            return "\n\n".join(filter(None, [prompt.system, prompt.user])) + "\n"
-        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
-        messages.append({"role": "user", "content": prompt.user})
+            return joined + "\n"
+        if prompt.system:
+            with suppress(TemplateError):  # some templates refuse a system message
+                return self._apply_template(system=prompt.system, user=prompt.user)
+        return self._apply_template(user=joined)
+
+    def _apply_template(self, **turns: str) -> str:
+        messages = [{"role": role, "content": content} for role, content in turns.items()]
         return str(
             self.tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, enable_thinking=self._thinking

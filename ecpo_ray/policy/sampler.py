@@ -25,7 +25,7 @@ class Sampled:
     members: list[Member]
     """One for each request, in order."""
     digest: str
-    """Of the adapter that drew them, computed from what the sampler holds."""
+    """Of the adapter that drew them: the model's live weights, or the file that vLLM loaded."""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,23 @@
 """The `model` and `learner` sections of a recipe."""
 
-from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from ecpo_ray.settings import Settings
+from ecpo_ray.settings import LocalPath, Settings, absolute
 
 Device = Literal["cpu", "cuda"]
 Backend = Literal["transformers", "vllm"]
 
 TINY = "tiny"
+
+
+def _absolute_if_local(name: str) -> str:
+    """Actors and later commands have other working directories."""
+    return str(absolute(name)) if name != TINY and absolute(name).is_dir() else name
+
+
+ModelName = Annotated[str, Field(min_length=1), AfterValidator(_absolute_if_local)]
 
 
 class LoraSettings(Settings):
@@ -42,11 +49,11 @@ class TinySettings(Settings):
 
 
 class ModelSettings(Settings):
-    name: str = Field(min_length=1)
+    name: ModelName
     """A Hugging Face name, a folder, or `tiny` for a small random model built in the run folder."""
     revision: str | None = None
     """A branch, tag or commit of a Hugging Face model."""
-    init_adapter: Path | None = None
+    init_adapter: LocalPath | None = None
     """A PEFT LoRA folder to start from. It sets the rank, alpha and targets."""
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
     """For the base weights and the passes. The adapter and its gradients stay in float32."""
@@ -60,13 +67,6 @@ class ModelSettings(Settings):
     """The output limit. Every demonstration must fit."""
     lora: LoraSettings = LoraSettings()
     tiny: TinySettings = TinySettings()
-
-    @field_validator("name")
-    @classmethod
-    def _absolute_if_local(cls, name: str) -> str:
-        """Actors and later commands have other working directories."""
-        folder = Path(name).expanduser()
-        return str(folder.resolve()) if name != TINY and folder.is_dir() else name
 
 
 class LearnerSettings(Settings):

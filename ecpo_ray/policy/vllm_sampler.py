@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.lora.request import LoRARequest
+from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
@@ -26,6 +27,11 @@ from ecpo_ray.rl.groups import Member, Sample
 
 class VllmSampler:
     def __init__(self, spec: SamplerSpec) -> None:
+        if current_platform.device_type != spec.device:
+            raise RunError(
+                f"the installed vLLM runs on {current_platform.device_type or 'no device here'}, "
+                f"not on {spec.device}. Change `device`, or set generators.backend=transformers."
+            )
         self._model = spec.model
         self._chat = Chat(spec.model)
         self._folder = tempfile.TemporaryDirectory(prefix="ecpo-vllm-")

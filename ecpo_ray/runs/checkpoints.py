@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,7 @@ from ecpo_ray.runs.folder import RunFolder, remove
 
 log = logging.getLogger(__name__)
 
+_NAME = re.compile(r"(sft|rl)-([0-9]{6,})")
 _STATE, _LEARNER, _BEST = "state.json", "learner.safetensors", "best.safetensors"
 
 
@@ -37,6 +39,8 @@ class Progress(BaseModel):
     updates: int = 0
     """RL steps that changed the weights: the policy's version."""
     position: Position = Position()
+    evaluated: int | None = None
+    """The last RL step that was scored on dev."""
     start_score: float | None = None
     """The dev score of the adapter that RL started from."""
     best: Selection | None = None
@@ -90,14 +94,10 @@ def latest_checkpoint(folder: RunFolder) -> Checkpoint | None:
 
 
 def stored_checkpoints(folder: RunFolder) -> list[Path]:
-    """Newest first."""
-    return [
-        path
-        for stage in ("rl", "sft")
-        for path in sorted(
-            folder.checkpoints.glob(f"{stage}-*"), key=lambda p: (len(p.name), p.name), reverse=True
-        )
-    ]
+    """Newest first. A copy under another name is its owner's: never read, never removed."""
+    named = filter(None, (_NAME.fullmatch(path.name) for path in folder.checkpoints.glob("*")))
+    ordered = sorted(named, key=lambda name: (name[1] == "rl", int(name[2])), reverse=True)
+    return [folder.checkpoints / name[0] for name in ordered]
 
 
 def _read(path: Path) -> Checkpoint:

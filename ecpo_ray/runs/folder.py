@@ -73,6 +73,15 @@ class RunFolder:
             return model.model_copy(update={"name": str(self.base.resolve())})
         return model
 
+    def note_generated(self, path: Path) -> None:
+        """Only what a run generated may be thrown away with an attempt that failed."""
+        _generated_mark(path).touch()
+
+    def remove_generated(self, path: Path) -> None:
+        if _generated_mark(path).exists():
+            remove(path)
+            remove(_generated_mark(path))
+
     def write(self, path: Path, content: bytes) -> None:
         with self.replacing(path) as partial:
             partial.write_bytes(content)
@@ -104,6 +113,10 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _generated_mark(path: Path) -> Path:
+    return path.with_name(f".{path.name}.generated")
 
 
 def _flush(path: Path) -> None:

@@ -1,5 +1,6 @@
 """What can be known about a recipe's models without loading their weights."""
 
+import logging
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -7,24 +8,32 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from ecpo_ray.errors import InputError
-from ecpo_ray.policy.adapters import stored_shapes
+from ecpo_ray.policy.adapters import stored_base, stored_shapes
 from ecpo_ray.policy.chat import Chat
-from ecpo_ray.policy.settings import ModelSettings
+from ecpo_ray.policy.settings import TINY, ModelSettings
 from ecpo_ray.runs.recipe import Recipe
 
+log = logging.getLogger(__name__)
 
-def require_packages(recipe: Recipe) -> None:
-    needs = [
-        (recipe.generators.backend == "vllm", "vllm", "gpu", "generators.backend"),
-        (recipe.model.quantization is not None, "bitsandbytes", "qlora", "model.quantization"),
-    ]
-    for needed, package, extra, key in needs:
-        if needed and find_spec(package) is None:
-            problem = f"{package} is not installed; install ecpo-ray with the `{extra}` extra"
-            raise InputError(problem, field=key)
+
+def check_sampler(recipe: Recipe) -> None:
+    if recipe.generators.backend != "vllm":
+        return
+    _require("vllm", "gpu", "generators.backend")
+    model = recipe.model
+    if recipe.device == "cuda" and model.dtype == "float32":
+        raise InputError("on a GPU, vLLM's LoRA kernels need bfloat16", field="model.dtype")
+    if model.name == TINY and model.tiny.width // model.tiny.heads < 32:
+        problem = "vLLM needs heads at least 32 wide; lower this, or raise model.tiny.width"
+        raise InputError(problem, field="model.tiny.heads")
 
 
 def check_policy(model: ModelSettings) -> None:
+    if model.quantization:
+        _require("bitsandbytes", "qlora", "model.quantization")
+    folder = Path(model.name)
+    if folder.is_dir() and not any(p.suffix in (".safetensors", ".bin") for p in folder.iterdir()):
+        raise InputError(f"{folder} holds no weights; name a model's folder", field="model.name")
     try:
         chat = Chat(model)
         with torch.device("meta"):
@@ -50,6 +59,7 @@ def check_policy(model: ModelSettings) -> None:
         raise InputError(problem, field="model.lora.targets")
     if model.init_adapter is not None:
         _check_adapter_fits(model.init_adapter, model, layers)
+        _check_adapters_base(model.init_adapter, model.name)
 
 
 def check_classifier(name: str) -> None:
@@ -78,6 +88,25 @@ def _check_adapter_fits(
     if odd := expected.items() ^ stored_shapes(folder).items():
         problem = f"the adapter was not made for {model.name}: they differ at {min(odd)[0]}"
         raise InputError(problem, field="model.init_adapter")
+
+
+def _check_adapters_base(folder: Path, name: str) -> None:
+    """The same shapes do not make the same model."""
+    base = stored_base(folder)
+    if base in (None, name):
+        return
+    tokenizers = [Path(model, "tokenizer.json") for model in (str(base), name)]
+    if not all(path.is_file() for path in tokenizers):
+        log.warning("warning: the adapter was trained on %s, and is loaded on %s", base, name)
+    elif tokenizers[0].read_bytes() != tokenizers[1].read_bytes():
+        problem = f"the adapter's base has another tokenizer; set model.name={base}"
+        raise InputError(problem, field="model.init_adapter")
+
+
+def _require(package: str, extra: str, key: str) -> None:
+    if find_spec(package) is None:
+        problem = f"{package} is not installed; install ecpo-ray with the `{extra}` extra"
+        raise InputError(problem, field=key)
 
 
 def _unloadable(name: str, error: Exception, key: str) -> InputError:

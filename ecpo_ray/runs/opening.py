@@ -57,6 +57,9 @@ def opened_run(
 ) -> Iterator[OpenedRun]:
     """With `scratch`, a rehearsal there that leaves the recipe's own folder alone."""
     recipe, source = load_recipe(name, overrides)
+    for key, reason in recipe.idle_keys().items():
+        if source.chosen(key):
+            log.warning("warning: %s", source.error(key, f"this has no effect, as {reason}"))
     with _blaming(source):
         recipe = _with_initial_adapter(recipe, source)
         kind, settings = recipe.task.kind, recipe.task.settings
@@ -67,6 +70,7 @@ def opened_run(
             if task is None:
                 if not folder.data.exists():
                     kind.write_synthetic_data(settings, folder.data)
+                    folder.note_generated(folder.data)
                 task = kind(settings, folder.data)
             if checkpoint is not None:
                 require_same_data(checkpoint, task.data_digest)
@@ -88,7 +92,7 @@ def _with_initial_adapter(recipe: Recipe, source: RecipeSource) -> Recipe:
     """The recipe with the rank, alpha and targets of its `model.init_adapter`."""
     if recipe.model.init_adapter is None:
         return recipe
-    folder = recipe.model.init_adapter.expanduser().resolve()
+    folder = recipe.model.init_adapter
     own, stored = recipe.model.lora, stored_lora(folder)
     agrees = {
         "rank": own.rank == stored.rank,
@@ -100,5 +104,5 @@ def _with_initial_adapter(recipe: Recipe, source: RecipeSource) -> Recipe:
             problem = f"model.init_adapter has {getattr(stored, name)}; set that, or remove the key"
             raise InputError(problem, field=f"model.lora.{name}")
     lora = stored.model_copy(update={"dropout": own.dropout})
-    model = recipe.model.model_copy(update={"lora": lora, "init_adapter": folder})
+    model = recipe.model.model_copy(update={"lora": lora})
     return recipe.model_copy(update={"model": model})

@@ -1,6 +1,7 @@
 """Greedy predictions from a policy: one decode an example, with no retry and no repair."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -15,6 +16,8 @@ from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
 from ecpo_ray.runs.problems import Posed
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.tasks.protocol import Prediction, Task
+
+log = logging.getLogger(__name__)
 
 Answers = Callable[[Sequence[Sequence[Request]]], Awaitable[list[str]]]
 """From the requests of several calls to all their answers, in order."""
@@ -36,10 +39,10 @@ def predict_here(
     task: Task[Any], posed: Sequence[Posed], recipe: Recipe, spec: SamplerSpec, adapter: Adapter
 ) -> list[Prediction]:
     """In this process, with no Ray: on the run's device and sampler if this machine has them."""
-    if spec.device == "cuda" and not torch.cuda.is_available():
-        spec = replace(spec, device="cpu", backend="transformers")
-    if find_spec("vllm") is None:
-        spec = replace(spec, backend="transformers")
+    no_gpu = spec.device == "cuda" and not torch.cuda.is_available()
+    if no_gpu or (spec.backend == "vllm" and find_spec("vllm") is None):
+        spec = replace(spec, device="cpu" if no_gpu else spec.device, backend="transformers")
+        log.warning("warning: this machine differs, so transformers samples, on %s", spec.device)
 
     async def answers(calls: Sequence[Sequence[Request]]) -> list[str]:
         with closing(open_sampler(spec)) as sampler:

@@ -10,7 +10,7 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.policy.settings import TINY, ModelSettings
 from ecpo_ray.policy.tiny import build_tiny_model
 from ecpo_ray.runs.folder import RunFolder
-from ecpo_ray.runs.model_checks import check_classifier, check_policy, require_packages
+from ecpo_ray.runs.model_checks import check_classifier, check_policy, check_sampler
 from ecpo_ray.runs.problems import Posed, Problems
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.tasks.protocol import Task
@@ -57,7 +57,7 @@ class Job:
 
 def prepare_job(recipe: Recipe, task: Task[Any], folder: RunFolder) -> Job:
     """Fits the reward model and builds a tiny model, unless the folder has them from before."""
-    require_packages(recipe)
+    check_sampler(recipe)
     if recipe.scorer.classifier:
         check_classifier(recipe.scorer.classifier)
     train = task.examples("train")
@@ -84,9 +84,10 @@ def _build_tiny(recipe: Recipe, task: Task[Any], folder: RunFolder) -> None:
             yield problem.prompts[0].user
             yield task.demonstration(problem)
 
-    # The seed is fixed, so that an adapter from one run fits the base of another.
+    # The seed is fixed, so that runs on the same data and format have the same base.
     with folder.replacing(folder.base) as partial:
         build_tiny_model(partial, list(texts()), recipe.model.tiny, seed=0)
+    folder.note_generated(folder.base)
 
 
 def _survey(

@@ -5,9 +5,16 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from ecpo_ray.policy.settings import TINY, Backend, Device, LearnerSettings, ModelSettings
+from ecpo_ray.policy.settings import (
+    TINY,
+    Backend,
+    Device,
+    LearnerSettings,
+    ModelName,
+    ModelSettings,
+)
 from ecpo_ray.rl.settings import RLSettings, SFTSettings
-from ecpo_ray.settings import Settings
+from ecpo_ray.settings import LocalPath, Settings
 from ecpo_ray.tasks.protocol import Task
 from ecpo_ray.tasks.registry import task_class
 
@@ -54,7 +61,7 @@ class VerifierPoolSettings(Settings):
 
 
 class ScorerSettings(Settings):
-    classifier: str | None = None
+    classifier: ModelName | None = None
     """A Hugging Face sequence classifier with one output, served beside the task's reward model."""
     classifier_weight: float = 1.0
     """The weight of its score in the reward."""
@@ -85,9 +92,9 @@ class TimeoutSettings(Settings):
 
 
 class Recipe(Settings):
-    run_dir: Path
+    run_dir: LocalPath
     """Where the run is stored; by default `runs/` and the recipe's name."""
-    data: Path | None = None
+    data: LocalPath | None = None
     """A data set's folder."""
     seed: int = Field(DEFAULT_SEED, ge=0, lt=2**63)
     """Seeds the adapter, the order of examples, the deals and the sampling."""
@@ -106,13 +113,6 @@ class Recipe(Settings):
     rollouts: RolloutSettings = RolloutSettings()
     timeouts: TimeoutSettings = TimeoutSettings()
 
-    @field_validator("run_dir", "data", mode="before")
-    @classmethod
-    def _is_a_local_path(cls, path: object) -> object:
-        if isinstance(path, str) and ("://" in path or not path.strip()):
-            raise ValueError(f"{path!r} is not a folder's path")
-        return Path(path).expanduser().resolve() if isinstance(path, str | Path) else path
-
     @model_validator(mode="after")
     def _trains_something(self) -> Self:
         if self.sft.steps == self.rl.steps == 0 and self.model.init_adapter is None:
@@ -120,17 +120,32 @@ class Recipe(Settings):
         return self
 
     def idle_keys(self) -> dict[str, str]:
-        """Keys that were changed but that the rest of the recipe leaves without effect, and why."""
-        generators, model = self.generators, self.model
-        idle = {}
-        on_gpu = (generators.backend, self.device) == ("vllm", "cuda")
-        if generators.gpu_memory_share != GeneratorSettings().gpu_memory_share and not on_gpu:
-            idle["generators.gpu_memory_share"] = "only vLLM on a GPU uses it"
-        if self.scorer.classifier is None and self.scorer != ScorerSettings():
-            idle["scorer.classifier_weight"] = "scorer.classifier is not set"
-        if model.revision and (model.name == TINY or Path(model.name).is_dir()):
-            idle["model.revision"] = "only a model from the hub has revisions"
-        return idle
+        """Keys that the rest of the recipe leaves without effect, and why."""
+        model, rl = self.model, self.rl
+        cases = {
+            "only vLLM on a GPU uses it": (
+                (self.generators.backend, self.device) != ("vllm", "cuda"),
+                ["generators.gpu_memory_share"],
+            ),
+            "scorer.classifier is not set": (
+                self.scorer.classifier is None,
+                ["scorer.classifier_weight"],
+            ),
+            "only a model from the hub has revisions": (
+                model.name == TINY or Path(model.name).is_dir(),
+                ["model.revision"],
+            ),
+            "model.name is not tiny": (model.name != TINY, ["model.tiny"]),
+            "the recipe names its data": (self.data is not None, ["task.synthetic"]),
+            "sft.steps is set; set that to null": (self.sft.steps is not None, ["sft.epochs"]),
+            "rl.kl.beta is 0": (rl.kl.beta == 0, ["rl.kl.target", "rl.kl.kappa"]),
+            "the ratio is always 1 unless rl.updates_per_step is above 1": (
+                rl.updates_per_step == 1,
+                ["rl.clip_low", "rl.clip_high"],
+            ),
+            "rl.dynamic_sampling is off": (not rl.dynamic_sampling, ["rl.dynamic_sampling_cap"]),
+        }
+        return {key: reason for reason, (holds, keys) in cases.items() if holds for key in keys}
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, the task's defaults included."""

@@ -17,6 +17,7 @@ from ruamel.yaml.nodes import MappingNode, Node
 import ecpo_ray
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_text
+from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.runs.recipe import Recipe
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -34,6 +35,13 @@ class RecipeSource:
 
     def __contains__(self, key: str) -> bool:
         return key in self.lines or key in self.overridden
+
+    def chosen(self, key: str) -> bool:
+        """Whether the user wrote this key or one inside it, and not a shipped recipe or a run."""
+        if any(f"{other}.".startswith(f"{key}.") for other in self.overridden):
+            return True
+        stored = RunFolder(self.file.parent).marker.exists()
+        return key in self.lines and not stored and self.file not in shipped_recipes().values()
 
     def error(self, key: str, problem: str) -> InputError:
         under = any(f"{key}.".startswith(f"{other}.") for other in self.overridden)
@@ -61,8 +69,6 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> tuple[Recipe, Recip
     source = RecipeSource(path, lines, [_override(values, word) for word in overrides])
     recipe = _validate(Recipe, values, source)
     _validate(recipe.task.kind.settings_class, recipe.task.model_extra or {}, source, "task.")
-    for key, reason in recipe.idle_keys().items():
-        raise source.error(key, f"this would have no effect, as {reason}; remove it")
     return recipe, source
 
 

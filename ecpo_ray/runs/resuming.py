@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ecpo_ray.errors import InputError
+from ecpo_ray.policy.settings import TINY
 from ecpo_ray.runs.checkpoints import Checkpoint, latest_checkpoint
 from ecpo_ray.runs.folder import RunFolder, remove
 from ecpo_ray.runs.recipe import Recipe
@@ -72,11 +73,12 @@ def _clear_attempt(recipe: Recipe, folder: RunFolder) -> None:
         raise InputError(problem, field="run_dir")
     if folder.metrics.exists():
         log.warning("warning: the run here stopped before its first checkpoint; starting again")
-    generated = [folder.base, folder.reward_model, folder.tensorboard]
+    remove(folder.reward_model)
+    remove(folder.tensorboard)
     if recipe.data is None:
-        generated.append(folder.data)
-    for path in generated:
-        remove(path)
+        folder.remove_generated(folder.data)
+    if recipe.model.name == TINY:
+        folder.remove_generated(folder.base)
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

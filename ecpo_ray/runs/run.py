@@ -74,6 +74,7 @@ class Run:
         progress, name = self.progress, self.job.task.selection_metric
         self._sinks.log("dev", progress.step, metrics)
         log.info("dev at step %d: %s %.3f", progress.step, name, metrics[name])
+        progress.evaluated = progress.step
         if progress.step == 0:
             progress.start_score = metrics[name]
         elif progress.best is None or metrics[name] > progress.best.score:

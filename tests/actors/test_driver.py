@@ -71,6 +71,23 @@ def test_a_run_stopped_twice_and_given_more_verifiers_ends_bit_for_bit_the_same(
     assert latest_checkpoint(resumed.folder).learner == latest_checkpoint(lockstep.folder).learner
 
 
+def test_a_run_that_is_ended_early_still_ships_what_rl_learnt(train, tmp_path, monkeypatch):
+    save = Run.save
+
+    def stopping(run, state):
+        save(run, state)
+        if (run.progress.stage, run.progress.step) == ("rl", 2):
+            raise RunError("stopped")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "save", stopping)
+        with pytest.raises(RunError, match="stopped"):
+            train(tmp_path, "eval.every=50")
+    ended = train(tmp_path, "eval.every=50", "rl.steps=2")
+    assert ended.summary.selected_step == 2
+    assert Adapter.read(ended.folder.adapter) != Adapter.read(ended.folder.sft_adapter)
+
+
 def test_two_generators_stream_within_the_bound_with_retries_and_a_classifier(
     lockstep, train, tmp_path
 ):

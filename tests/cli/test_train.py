@@ -118,6 +118,11 @@ def test_a_run_ranks_other_data_that_has_no_labels(smoke, tmp_path):
     del files["window_label.jsonl"]
     data, out = save(tmp_path / "data", files), tmp_path / "out.jsonl"
     ecpo("predict", "--data", data, "--split", "all", "--run", smoke.run, "--out", out)
+    too_small = ["--run", smoke.run, "--out", out, "model.max_prompt_tokens=5"]
+    assert (
+        "'w1' takes"
+        in ecpo("predict", "--data", data, "--split", "all", *too_small, status=2).stderr
+    )
     assert [set(line["topk"]) <= {"orla", "brant"} for line in lines_of(out)] == [True, True]
 
 
@@ -127,6 +132,7 @@ def test_a_run_ranks_other_data_that_has_no_labels(smoke, tmp_path):
         ([], "give one of --run RUN and --method NAME"),
         (["--method", "rm-best"], "use one of rm-align, rm-det, rm-cycle"),
         (["--run", "."], "not a run folder"),
+        (["--run", ".", "rl.steps=1"], "cannot use 'rl.steps=1'"),
     ],
 )
 def test_predict_refuses_what_it_cannot_do(tmp_path, words, message):

@@ -31,6 +31,15 @@ def test_a_prompt_has_one_bos(model_folder, template):
     assert (*prompt, *chat.demonstration(Prompt("yes or no"), "no")).count(bos) == 1
 
 
+def test_a_template_that_refuses_a_system_message_gets_it_in_the_users_turn(model_folder):
+    chat = chat_of(model_folder)
+    chat.tokenizer.chat_template = (
+        "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+        "{{ messages[0].content }}"
+    )
+    assert chat.tokenizer.decode(chat.encode(Prompt("yes", system="say"))) == "say\n\nyes"
+
+
 def test_only_the_final_stop_token_leaves_the_answer(model_folder):
     chat = chat_of(model_folder)
     yes, beyond = tuple(chat.tokenizer.encode("yes")), chat.vocab_size - 1

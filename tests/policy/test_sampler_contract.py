@@ -19,7 +19,7 @@ BACKENDS = ["transformers", pytest.param("vllm", marks=[pytest.mark.slow, pytest
 GRAMMAR = 'root ::= ("yes" | "no" | "the quick") (" " [a-f]){1,3}'
 # Longer than vLLM's cache block, so that a stale prefix cache would show.
 PROMPT = random_samples(0, prompt=200)[0].prompt
-# Nats a token. vLLM's LoRA kernels need 16 bits, and its rounding is not the learner's.
+# Nats a token. vLLM is tested in bfloat16, as on a GPU, and its rounding is not the learner's.
 ROUNDING = {"transformers": 1e-4, "vllm": 0.03}
 
 

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from ecpo_ray.errors import InputError
@@ -40,6 +42,15 @@ def test_the_newest_is_read_back_whole_and_old_ones_go(folder):
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(folder, name, damage):
     damage(folder.checkpoints / "rl-000002" / name)
     assert latest_checkpoint(folder) == checkpoint("rl", 0)
+
+
+def test_a_copy_that_someone_kept_is_neither_resumed_nor_removed(folder):
+    copies = [folder.checkpoints / name for name in ("rl-000000.bak", "rl-best", "sft-000040-keep")]
+    for copy in copies:
+        shutil.copytree(folder.checkpoints / "rl-000000", copy)
+    save_checkpoint(folder, checkpoint("rl", 1_000_000), keep=1)
+    assert latest_checkpoint(folder).progress.step == 1_000_000
+    assert all(copy.exists() for copy in copies)
 
 
 def test_a_run_with_only_damaged_checkpoints_is_not_started_afresh(folder):

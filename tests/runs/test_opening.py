@@ -8,8 +8,10 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.policy.loading import load_base
 from ecpo_ray.policy.lora import Lora
 from ecpo_ray.policy.settings import LoraSettings
+from ecpo_ray.runs import model_checks, opening
 from ecpo_ray.runs.checkpoints import Checkpoint, Progress, save_checkpoint
 from ecpo_ray.runs.opening import opened_run
+from ecpo_ray.runs.recipe_files import load_recipe
 from tests.models import model_settings, save_model
 from tests.toy import toy_recipe
 
@@ -64,14 +66,58 @@ def test_prompts_that_were_trimmed_are_counted(prepare):
         ("model.thinking=true", "constraint would forbid the thinking"),
         ("model.init_adapter=/no/such/adapter", "not a LoRA adapter"),
         ("scorer.classifier=/no/such/model", "field scorer.classifier: cannot load"),
-        ("generators.gpu_memory_share=0.5", "only vLLM on a GPU"),
-        ("scorer.classifier_weight=2", "scorer.classifier is not set"),
-        ("model.revision=abc", "only a model from the hub"),
+        ("scorer.classifier=", "at least 1 character"),
+        ("model.name=~nobody-at-all/model", "cannot load"),
     ],
 )
 def test_a_recipe_that_could_not_run_is_refused(prepare, override, message):
     with pytest.raises(InputError, match=message):
         prepare(override)
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["generators.gpu_memory_share=0.5", "sft.epochs=9", "rl.clip_high=0.28", "model.tiny.layers=2"],
+)
+def test_a_setting_without_effect_is_pointed_out(prepare, monkeypatch, override):
+    warnings = []
+    monkeypatch.setattr(opening.log, "warning", lambda text, *parts: warnings.append(text % parts))
+    prepare()
+    assert warnings == []
+    prepare(override)
+    (warning,) = warnings
+    assert override.partition("=")[0].removesuffix(".layers") in warning
+    assert "has no effect" in warning
+
+
+@pytest.mark.parametrize(
+    ("recipe", "override", "field"),
+    [("smoke", "device=cuda", "model.dtype"), ("demo", "device=cpu", "model.tiny.heads")],
+)
+def test_what_vllm_cannot_run_is_refused(monkeypatch, recipe, override, field):
+    monkeypatch.setattr(model_checks, "find_spec", lambda name: "installed")
+    with pytest.raises(InputError, match=f"field {field}"):
+        model_checks.check_sampler(load_recipe(recipe, [override, "generators.backend=vllm"])[0])
+
+
+def test_data_that_the_run_did_not_generate_survives_a_new_attempt(prepare):
+    folder = prepare()[0].folder
+    (folder.data / "digest").write_text("changed")
+    assert prepare()[1].task.data_digest == "1"
+
+    folder.remove_generated(folder.data)
+    folder.data.mkdir()
+    (folder.data / "digest").write_text("mine")
+    assert prepare()[1].task.data_digest == "mine"
+
+
+def test_an_adapter_from_a_tiny_model_with_other_words_is_refused(prepare, tmp_path):
+    model = prepare(f"run_dir={tmp_path / 'first'}", recipe="smoke")[1].model
+    Lora(load_base(model, "cpu"), model.lora).export().write(tmp_path / "adapter", model)
+    start = f"model.init_adapter={tmp_path / 'adapter'}"
+    prepare(start, "seed=1", recipe="smoke")
+    with pytest.raises(InputError, match="another tokenizer"):
+        prepare(start, "task.synthetic.steps=[1,1]", recipe="smoke")
 
 
 def test_an_initial_adapter_sets_the_lora_and_must_fit(prepare, tmp_path, model_folder):
@@ -83,9 +129,11 @@ def test_an_initial_adapter_sets_the_lora_and_must_fit(prepare, tmp_path, model_
         prepare(start, f"model.name={save_model(tmp_path / 'deeper', num_hidden_layers=3)}")
 
     config = tmp_path / "adapter" / "adapter_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"use_rslora": True}))
-    with pytest.raises(InputError, match="field use_rslora: only plain LoRA"):
-        prepare(start)
+    plain = json.loads(config.read_text())
+    for key, value in {"use_rslora": True, "init_lora_weights": "pissa_niter_4"}.items():
+        config.write_text(json.dumps(plain | {key: value}))
+        with pytest.raises(InputError, match=f"field {key}: only plain LoRA"):
+            prepare(start)
 
 
 def test_a_folder_with_other_files_is_left_alone(prepare, tmp_path):
