@@ -69,7 +69,6 @@ def _start_private(cleanup: ExitStack) -> None:
         # Listen on loopback alone.
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         "GLOO_SOCKET_IFNAME": "lo",
-        "VLLM_HOST_IP": "127.0.0.1",
         "PYTHONUSERBASE": site.getuserbase(),
     }
     cleanup.enter_context(_environment(for_ray))

@@ -44,6 +44,9 @@ def engine_environment(spec: SamplerSpec) -> dict[str, str]:
     """Defaults for variables that the user has not set."""
     variables = {
         "VLLM_NO_USAGE_STATS": "1",
+        # An engine's processes share one host.
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
         "VLLM_LOGGING_LEVEL": "WARNING",
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     }

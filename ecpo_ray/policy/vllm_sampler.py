@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from vllm import AsyncEngineArgs, SamplingParams
+from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
@@ -86,7 +87,7 @@ class VllmSampler:
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        prompt = {"prompt_token_ids": list(request.prompt)}
+        prompt = tokens_input(list(request.prompt))
         outputs = self._engine.generate(prompt, parameters, str(next(self._ids)), lora_request=lora)
         (drawn,) = [output async for output in outputs][-1].outputs
         if drawn.finish_reason not in ("stop", "length"):

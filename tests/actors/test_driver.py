@@ -1,5 +1,9 @@
 """Whole runs of a toy task, on real Ray and DeepSpeed."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import ray
 
@@ -11,6 +15,7 @@ from ecpo_ray.runs.checkpoints import latest_checkpoint
 from ecpo_ray.runs.run import Run
 from tests.actors.faulty import DeafGenerator, RankWithOneNan
 from tests.models import save_classifier
+from tests.toy import toy_recipe
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +29,11 @@ def lockstep(train, tmp_path_factory):
 
 def untimed(lines):
     return [{key: line[key] for key in line if not key.endswith("_per_s")} for line in lines]
+
+
+def assert_all_cpus_are_free():
+    everything = ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "free")
+    assert ray.get(everything.remote(), timeout=60) == "free"
 
 
 def first_draws(rollouts):
@@ -134,6 +144,20 @@ def test_nan_on_one_of_two_ranks_skips_the_step_and_publishes_nothing(train, tmp
     assert {row["step"]: row["version"] for row in run.rollouts} == {1: 0, 2: 1, 3: 1}
 
 
+def test_the_command_joins_a_cluster_and_leaves_it_running(cluster, tmp_path, model_folder):
+    address = ray.get_runtime_context().gcs_address
+    command = ["-m", "ecpo_ray", "train", toy_recipe(tmp_path, model_folder), "rl.steps=1"]
+    done = subprocess.run(
+        [sys.executable, *command],
+        env=os.environ | {"RAY_ADDRESS": address},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert f"Joining the Ray cluster at {address}" in done.stderr
+    assert_all_cpus_are_free()
+
+
 def test_a_sampler_that_ignores_updates_stops_the_run(train, tmp_path, monkeypatch):
     monkeypatch.setattr(team, "Generator", DeafGenerator)
     with pytest.raises(RunError, match="ignoring updates"):
@@ -152,5 +176,4 @@ def test_a_sampler_that_ignores_updates_stops_the_run(train, tmp_path, monkeypat
 def test_a_broken_reward_stops_the_run_and_leaves_no_actor(train, tmp_path, fault, message):
     with pytest.raises(RunError, match=message):
         train(tmp_path, f"task.fault={fault}", "rl.dynamic_sampling=true", "timeouts.call=20")
-    everything = ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "free")
-    assert ray.get(everything.remote(), timeout=60) == "free"
+    assert_all_cpus_are_free()
