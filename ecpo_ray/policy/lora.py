@@ -25,8 +25,8 @@ class Lora:
             target_modules=list(settings.targets),
         )
         wrapped = get_peft_model(model, config)
-        self.layers = [layer for layer in model.modules() if isinstance(layer, LoraLayer)]
-        for layer in self.layers:
+        self._layers = [layer for layer in model.modules() if isinstance(layer, LoraLayer)]
+        for layer in self._layers:
             # Autocast does the casting; PEFT's own would copy each input to float32 and back.
             layer.cast_input_dtype_enabled = False
         self.parameters = {
@@ -63,5 +63,5 @@ class Lora:
         self.assign(safetensors.torch.load(adapter.weights))
 
     def set_dropout(self, enabled: bool) -> None:
-        for layer in self.layers:
+        for layer in self._layers:
             layer.lora_dropout.train(enabled)

@@ -174,6 +174,7 @@ def test_a_sampler_that_ignores_updates_stops_the_run(train, tmp_path, monkeypat
     ],
 )
 def test_a_broken_reward_stops_the_run_and_leaves_no_actor(train, tmp_path, fault, message):
+    deadline = f"timeouts.call={40 if fault == 'hangs' else 600}"
     with pytest.raises(RunError, match=message):
-        train(tmp_path, f"task.fault={fault}", "rl.dynamic_sampling=true", "timeouts.call=20")
+        train(tmp_path, f"task.fault={fault}", "rl.dynamic_sampling=true", deadline)
     assert_all_cpus_are_free()

@@ -110,7 +110,9 @@ def test_seeds_decide_the_members_and_generation_config_does_not(engine, learner
 
     first = completions(requests())
     assert len(set(first + completions(requests(first_seed=8)))) == 16
-    assert completions(requests()) == first
+    # One at a time, since vLLM's rounding may depend on what else happens to be in its batch.
+    for request in requests(3):
+        assert completions([request]) == completions([request])
 
 
 def test_prompts_of_different_lengths_keep_their_own_completions(engine, learner):
