@@ -49,7 +49,7 @@ class LearnerRank:
         from ecpo_ray.policy.learner import Learner
         from ecpo_ray.policy.optimizer import join_ranks
 
-        join_ranks(recipe.device, recipe.timeouts.call)
+        join_ranks(recipe.device, recipe.timeouts.learn)
         self._rank = rank
         self.learner = Learner(model.unpack(), recipe.learner, recipe.device, recipe.seed)
         return self.learner.logprob_pass.fallback_reason

@@ -11,7 +11,7 @@ from ray.exceptions import RayError, RayTaskError
 from ecpo_ray.errors import RunError
 from ecpo_ray.quiet import quiet_variables
 from ecpo_ray.runs.launch import Role
-from ecpo_ray.runs.recipe import TimeoutSettings
+from ecpo_ray.runs.pool_settings import TimeoutSettings
 
 Handle = Any
 """A Ray actor. Its methods are made at run time."""
@@ -53,7 +53,7 @@ class Pool:
         return await asyncio.gather(*(self.wait(reference, timeout) for reference in references))
 
     async def wait(self, reference: Any, timeout: str = "call") -> Any:
-        seconds = getattr(self._timeouts, timeout)
+        seconds = getattr(self._timeouts, "learn" if timeout == "call" else timeout)
         try:
             return await asyncio.wait_for(reference, seconds)
         except RayError as error:

@@ -1,10 +1,18 @@
 """The base of everything that a recipe can set."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    field_validator,
+)
 
 
 class Settings(BaseModel):
@@ -35,3 +43,19 @@ def _local_path(path: object) -> object:
 
 
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+
+_NAME = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = re.compile(rf"([a-z0-9.-]{{1,253}}/)?{_NAME}", re.ASCII)
+_LABEL_VALUE = re.compile(rf"!?({_NAME}|in\({_NAME}(,{_NAME})*\))", re.ASCII)
+
+
+def _node_labels(labels: dict[str, str]) -> dict[str, str]:
+    for key, value in labels.items():
+        if not (_LABEL_KEY.fullmatch(key) and _LABEL_VALUE.fullmatch(value)):
+            raise ValueError(
+                f"Ray cannot select by {key!r}: {value!r}; a value is a word, !word or in(a,b)"
+            )
+    return labels
+
+
+NodeLabels = Annotated[dict[str, str], AfterValidator(_node_labels)]

@@ -29,6 +29,8 @@ class RunFolder:
         self.data = path / "data"
         self.base = path / "base"
         self.reward_model = path / "reward_model.json"
+        self.model_commit = path / "model_commit.txt"
+        self.groups = path / "groups.jsonl"
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
         self.rollouts = path / "rollouts"

@@ -64,5 +64,5 @@ def sampler_spec(recipe: Recipe, model: ModelSettings) -> SamplerSpec:
         model=model,
         device=recipe.device,
         live_adapters=recipe.rl.max_staleness + 2,
-        gpu_memory_share=recipe.generators.gpu_memory_share,
+        gpu_memory_share=recipe.generators.memory_share,
     )

@@ -5,15 +5,15 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from ecpo_ray.policy.settings import (
-    TINY,
-    Backend,
-    Device,
-    LearnerSettings,
-    ModelName,
-    ModelSettings,
-)
+from ecpo_ray.policy.settings import TINY, Device, LearnerSettings, ModelSettings
 from ecpo_ray.rl.settings import RLSettings, SFTSettings
+from ecpo_ray.runs.pool_settings import (
+    FaultSettings,
+    GeneratorSettings,
+    ScorerSettings,
+    TimeoutSettings,
+    VerifierPoolSettings,
+)
 from ecpo_ray.settings import LocalPath, Settings
 from ecpo_ray.tasks.protocol import Task
 from ecpo_ray.tasks.registry import task_class
@@ -44,29 +44,6 @@ class TaskChoice(Settings):
         return self.kind.settings_class.model_validate(self.model_extra)
 
 
-class GeneratorSettings(Settings):
-    count: int = Field(1, ge=1)
-    """Generator actors. On `cuda` each takes a GPU."""
-    backend: Backend = "transformers"
-    """`vllm` needs the `gpu` extra."""
-    groups_per_call: int = Field(1, ge=1)
-    """Groups sampled together. vLLM batches across calls, so it does best with 1."""
-    gpu_memory_share: float = Field(0.9, gt=0, le=1)
-    """The share of its GPU's memory that vLLM takes."""
-
-
-class VerifierPoolSettings(Settings):
-    count: int = Field(1, ge=1)
-    """Verifier actors, on CPUs."""
-
-
-class ScorerSettings(Settings):
-    classifier: ModelName | None = None
-    """A Hugging Face sequence classifier with one output, served beside the task's reward model."""
-    classifier_weight: float = 1.0
-    """The weight of its score in the reward."""
-
-
 class EvalSettings(Settings):
     every: int = Field(20, ge=1)
     """RL steps between evaluations on dev. The last step is always evaluated."""
@@ -84,11 +61,11 @@ class RolloutSettings(Settings):
     """Store the groups of the first RL step and then of every such step, as Parquet."""
 
 
-class TimeoutSettings(Settings):
-    start: float = Field(1800, gt=0)
-    """Seconds for all actors to be placed and to load their models."""
-    call: float = Field(3600, gt=0)
-    """Seconds for any one call to an actor, its wait in the queue included."""
+class WandbSettings(Settings):
+    project: str | None = Field(None, min_length=1)
+    """Also log to this Weights & Biases project. It needs the `wandb` extra."""
+    entity: str | None = Field(None, min_length=1)
+    """The team or user that owns the project."""
 
 
 class Recipe(Settings):
@@ -112,6 +89,8 @@ class Recipe(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     rollouts: RolloutSettings = RolloutSettings()
     timeouts: TimeoutSettings = TimeoutSettings()
+    faults: FaultSettings = FaultSettings()
+    wandb: WandbSettings = WandbSettings()
 
     @model_validator(mode="after")
     def _trains_something(self) -> Self:
@@ -143,6 +122,15 @@ class Recipe(Settings):
                 rl.updates_per_step == 1,
                 ["rl.clip_low", "rl.clip_high"],
             ),
+            "verifiers.max_count is not set": (
+                self.verifiers.max_count is None,
+                ["verifiers.shrink_after"],
+            ),
+            "colocated generators go where the learner is": (
+                self.generators.colocate,
+                ["generators.node_labels"],
+            ),
+            "wandb.project is not set": (self.wandb.project is None, ["wandb.entity"]),
             "rl.dynamic_sampling is off": (not rl.dynamic_sampling, ["rl.dynamic_sampling_cap"]),
         }
         return {key: reason for reason, (holds, keys) in cases.items() if holds for key in keys}
