@@ -13,6 +13,7 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_record
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.settings import TINY, ModelSettings
+from ecpo_ray.runs.stores import Store
 
 VERSION = 1
 
@@ -23,6 +24,7 @@ class _Marker(BaseModel):
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
+        self.store = Store(path)
         self.path = path
         self.marker = path / "run.json"
         self.recipe = path / "recipe.yaml"
