@@ -20,6 +20,7 @@ from ecpo_ray.policy.loading import load_base
 from ecpo_ray.policy.logprobs import LogprobPass
 from ecpo_ray.policy.lora import Lora
 from ecpo_ray.policy.optimizer import Optimizer
+from ecpo_ray.policy.process import limit_gpu_memory, peak_memory
 from ecpo_ray.policy.settings import Device, LearnerSettings, ModelSettings
 from ecpo_ray.rl.advantages import group_advantages
 from ecpo_ray.rl.batching import MicroBatch, plan_micro_batches
@@ -42,11 +43,19 @@ class _Scored:
 
 
 class Learner:
-    """Steps, `state`, `restore` and `load` are collective: all ranks call them together."""
+    """Steps, `state`, `restore`, `load` and the probe are collective: all ranks call them."""
 
     def __init__(
-        self, model: ModelSettings, settings: LearnerSettings, device: Device, seed: int
+        self,
+        model: ModelSettings,
+        settings: LearnerSettings,
+        device: Device,
+        seed: int,
+        gpu_memory_share: float = 1.0,
     ) -> None:
+        """`gpu_memory_share` is what a generator on the same GPU leaves."""
+        if device == "cuda" and gpu_memory_share < 1:
+            limit_gpu_memory(gpu_memory_share)
         self._settings = settings
         self._constraints = Constraints(Chat(model))
         self.model = load_base(model, device)
@@ -158,6 +167,13 @@ class Learner:
         self._reference = {n: t.to(self.model.device) for n, t in parts["reference"].items()}
         self._optimizer.adopt_weights()
         self._optimizer.restore(parts["optimizer"])
+
+    def probe_all_reduce(self) -> float:
+        """The seconds that the ranks take to sum a buffer of the adapter's size."""
+        return self._optimizer.probe_all_reduce()
+
+    def peak_memory(self) -> int:
+        return peak_memory(self.model.device)
 
     def _plan(self, groups: Sequence[Sequence[Sample]]) -> list[MicroBatch]:
         budget = self._settings.micro_batch_tokens

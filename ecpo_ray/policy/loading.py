@@ -1,16 +1,20 @@
 """Loads base weights, the same for the learner and the samplers."""
 
 import gc
+import os
 from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel
 
+from ecpo_ray.policy.process import kernel_cache_variables
 from ecpo_ray.policy.settings import Device, ModelSettings
 
 
 def load_base(settings: ModelSettings, device: Device) -> PreTrainedModel:
     """The frozen base model, in NF4 under QLoRA."""
+    for name, value in kernel_cache_variables().items():
+        os.environ.setdefault(name, value)
     dtype = getattr(torch, settings.dtype)
     quantization = None
     if settings.quantization == "nf4":

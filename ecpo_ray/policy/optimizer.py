@@ -5,6 +5,7 @@ gradients and its moments are float32 whatever the precision of the passes.
 """
 
 import math
+import time
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
@@ -18,6 +19,7 @@ from deepspeed.utils import (
 )
 from torch import Tensor, nn
 
+from ecpo_ray.errors import RunError
 from ecpo_ray.policy.settings import Device, LearnerSettings
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -79,6 +81,22 @@ class Optimizer:
         sums = torch.tensor(values, dtype=torch.float64, device=self._device)
         dist.all_reduce(sums)
         return sums.tolist()
+
+    def probe_all_reduce(self) -> float:
+        rank, ranks = dist.get_rank(), dist.get_world_size()
+        size = sum(parameter.numel() for parameter in self._parameters.values())
+        buffer = torch.full((size,), rank + 1.0, device=self._device)
+        self.total(0.0)  # so that waiting for a late rank is not timed
+        start = time.perf_counter()
+        dist.all_reduce(buffer)
+        buffer[0].item()  # NCCL returns before it has finished
+        seconds = time.perf_counter() - start
+        if wrong := int((buffer != ranks * (ranks + 1) / 2).sum()):
+            raise RunError(
+                f"an all-reduce over {ranks} learner ranks gave rank {rank} {wrong} wrong sums "
+                f"of {size}. Check the links between the GPUs and between the nodes."
+            )
+        return seconds
 
     def update(self, losses: Iterable[Tensor], count: int, lr: float) -> float:
         """Descend on the sum of every rank's `count` losses, and return the gradient's norm.

@@ -36,6 +36,10 @@ class SamplerSpec:
     live_adapters: int = 2
     """How many versions may be in use at once."""
     gpu_memory_share: float = 0.9
+    tensor_parallel: int = 1
+    """GPUs over which vLLM splits the model."""
+    colocated: bool = False
+    """Whether a learner rank uses the same GPU."""
 
 
 class Sampler(Protocol):

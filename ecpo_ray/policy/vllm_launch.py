@@ -3,9 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy.footprint import GIB, Footprint, value_bytes
+from ecpo_ray.policy.process import CUDA_CONTEXT_BYTES
 from ecpo_ray.policy.sampler import SamplerSpec
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+WORKING_BYTES = 4 * GIB
+"""Allowed on each GPU for vLLM's CUDA context, graphs, activations and logits."""
 
 
 def engine_arguments(spec: SamplerSpec, dequantised: Path | None = None) -> dict[str, Any]:
@@ -20,7 +26,7 @@ def engine_arguments(spec: SamplerSpec, dequantised: Path | None = None) -> dict
         "max_model_len": model.max_prompt_tokens + model.max_completion_tokens,
         "enable_prefix_caching": True,
         "enable_lora": True,
-        "max_lora_rank": min(rank for rank in _LORA_RANKS if rank >= model.lora.rank),
+        "max_lora_rank": _slot_rank(spec),
         # With fewer slots, a new version's requests wait for an old version's to end.
         "max_loras": spec.live_adapters,
         # The learner scores the distribution after the mask, the temperature and top-p.
@@ -30,6 +36,12 @@ def engine_arguments(spec: SamplerSpec, dequantised: Path | None = None) -> dict
         "generation_config": "vllm",
         "disable_log_stats": True,
     }
+    if spec.tensor_parallel > 1:
+        arguments |= {
+            "tensor_parallel_size": spec.tensor_parallel,
+            # In a placement group vLLM would ask Ray for GPUs that the generator already holds.
+            "distributed_executor_backend": "mp",
+        }
     if spec.device == "cuda":
         return arguments | {"gpu_memory_utilization": spec.gpu_memory_share}
     return arguments | {
@@ -38,6 +50,37 @@ def engine_arguments(spec: SamplerSpec, dequantised: Path | None = None) -> dict
         "enable_chunked_prefill": False,
         "max_num_batched_tokens": max(4096, arguments["max_model_len"]),
     }
+
+
+def shared_gpu_arguments(spec: SamplerSpec, footprint: Footprint, gpu_bytes: int) -> dict[str, Any]:
+    """More arguments, for a GPU on which a learner may be in mid-step.
+
+    vLLM sizes its cache by how the whole GPU's free memory moves while it starts, so it would
+    take the learner's allocations and releases for its own. Given a size, it measures nothing.
+    """
+    model, gpus = spec.model, spec.tensor_parallel
+    fixed = footprint.served_bytes(model, gpus) + lora_slot_bytes(spec, footprint) + WORKING_BYTES
+    longest = model.max_prompt_tokens + model.max_completion_tokens
+    least = fixed + longest * footprint.kv_bytes_per_token(model, gpus)
+    share = int(spec.gpu_memory_share * gpu_bytes)
+    if share < least:
+        raise RunError(
+            f"a generator needs about {least / GIB:.1f} GiB, but its share of this GPU is "
+            f"{share / GIB:.1f} GiB. Raise generators.gpu_memory_share, or set "
+            "generators.colocate=false."
+        )
+    return {
+        "kv_cache_memory_bytes": share - fixed,
+        # Now only what must be free at the start, when vLLM already holds its context.
+        "gpu_memory_utilization": (share - CUDA_CONTEXT_BYTES) / gpu_bytes,
+    }
+
+
+def lora_slot_bytes(spec: SamplerSpec, footprint: Footprint) -> int:
+    """A slot has room for every linear layer, adapted or not. Splitting it is not counted."""
+    widths = sum(linear.inputs + linear.outputs for linear in footprint.linears)
+    embeddings = 2 * (footprint.vocabulary + footprint.width)
+    return spec.live_adapters * _slot_rank(spec) * (widths + embeddings) * value_bytes(spec.model)
 
 
 def engine_environment(spec: SamplerSpec) -> dict[str, str]:
@@ -53,3 +96,7 @@ def engine_environment(spec: SamplerSpec) -> dict[str, str]:
     if spec.device == "cpu":
         variables |= {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
     return variables
+
+
+def _slot_rank(spec: SamplerSpec) -> int:
+    return min(rank for rank in _LORA_RANKS if rank >= spec.model.lora.rank)

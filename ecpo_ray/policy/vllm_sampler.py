@@ -3,10 +3,9 @@
 import asyncio
 import itertools
 import shutil
-import tempfile
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Awaitable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from vllm import AsyncEngineArgs, SamplingParams
@@ -20,13 +19,21 @@ from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.chat import Chat
 from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.policy.footprint import Footprint
 from ecpo_ray.policy.loading import save_served_base
 from ecpo_ray.policy.sampler import Request, Sampled, SamplerSpec
-from ecpo_ray.policy.vllm_launch import engine_arguments
+from ecpo_ray.policy.vllm_launch import engine_arguments, shared_gpu_arguments
 from ecpo_ray.rl.groups import Member, Sample
+from ecpo_ray.scratch import Scratch
+
+T = TypeVar("T")
+
+_WATCH_EVERY_S = 1.0
 
 
 class VllmSampler:
+    """A failure of the engine is a RuntimeError: another sampler can do the same work."""
+
     def __init__(self, spec: SamplerSpec) -> None:
         if current_platform.device_type != spec.device:
             raise RunError(
@@ -35,13 +42,16 @@ class VllmSampler:
             )
         self._model = spec.model
         self._chat = Chat(spec.model)
-        self._folder = tempfile.TemporaryDirectory(prefix="ecpo-vllm-")
+        self._scratch = Scratch()
         dequantised = None
         if spec.model.quantization:
-            dequantised = Path(self._folder.name, "base")
+            dequantised = self._scratch.path / "base"
             save_served_base(spec.model, spec.device, dequantised)
-        arguments = AsyncEngineArgs(**engine_arguments(spec, dequantised))
-        self._engine = AsyncLLM.from_engine_args(arguments)
+        arguments = engine_arguments(spec, dequantised)
+        if spec.colocated and spec.device == "cuda":
+            gpu_bytes = current_platform.get_device_total_memory()
+            arguments |= shared_gpu_arguments(spec, Footprint.of(self._chat.config), gpu_bytes)
+        self._engine = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         self._ids = itertools.count(1)
         self._newest: LoRARequest | None = None
         self._digests: dict[LoRARequest, str] = {}
@@ -50,10 +60,10 @@ class VllmSampler:
     async def load(self, adapter: Adapter) -> None:
         # vLLM keys its weights by id and its prefix cache by name, so neither is ever reused.
         number = next(self._ids)
-        folder = Path(self._folder.name, f"adapter-{number}")
+        folder = self._scratch.path / f"adapter-{number}"
         adapter.write(folder, self._model)
         lora = LoRARequest(f"{number}-{adapter.digest}", number, str(folder))
-        if not await self._engine.add_lora(lora):
+        if not await self._while_alive(self._engine.add_lora(lora)):
             raise RunError(f"vLLM did not load the adapter {adapter.digest}")
         self._digests[lora] = Adapter.read(folder).digest
         self._newest = lora
@@ -64,15 +74,27 @@ class VllmSampler:
             raise RunError("the sampler has no adapter yet")
         self._users[lora] += 1
         try:
-            members = await asyncio.gather(*(self._draw(r, decoding, lora) for r in requests))
-            return Sampled(members, self._digests[lora])
+            draws = asyncio.gather(*(self._draw(r, decoding, lora) for r in requests))
+            return Sampled(await self._while_alive(draws), self._digests[lora])
         finally:
             self._users[lora] -= 1
             await self._remove_unused()
 
     def close(self) -> None:
         self._engine.shutdown()
-        self._folder.cleanup()
+        self._scratch.remove()
+
+    async def _while_alive(self, call: Awaitable[T]) -> T:
+        """vLLM never answers an adapter call that was under way when its engine died."""
+        task = asyncio.ensure_future(call)
+        try:
+            while not task.done() and not self._engine.errored:
+                await asyncio.wait([task], timeout=_WATCH_EVERY_S)
+            if self._engine.errored and (not task.done() or task.exception()):
+                raise RuntimeError("vLLM's engine has died; the generator's log has the cause")
+            return task.result()
+        finally:
+            task.cancel()
 
     async def _draw(self, request: Request, decoding: Decoding, lora: LoRARequest) -> Member:
         grammar = request.grammar
@@ -91,7 +113,7 @@ class VllmSampler:
         outputs = self._engine.generate(prompt, parameters, str(next(self._ids)), lora_request=lora)
         (drawn,) = [output async for output in outputs][-1].outputs
         if drawn.finish_reason not in ("stop", "length"):
-            raise RunError(f"vLLM ended a completion with the reason {drawn.finish_reason!r}")
+            raise RuntimeError(f"vLLM ended a completion with the reason {drawn.finish_reason!r}")
         completion = tuple(drawn.token_ids)
         logprobs = [at[token].logprob for token, at in zip(completion, drawn.logprobs, strict=True)]
         return Member(
@@ -106,5 +128,5 @@ class VllmSampler:
         for lora in unused:
             del self._digests[lora], self._users[lora]
         for lora in unused:
-            await self._engine.remove_lora(lora.lora_int_id)
+            await self._while_alive(self._engine.remove_lora(lora.lora_int_id))
             shutil.rmtree(lora.lora_path)

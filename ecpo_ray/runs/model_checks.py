@@ -17,10 +17,15 @@ log = logging.getLogger(__name__)
 
 
 def check_sampler(recipe: Recipe) -> None:
+    model, gpus = recipe.model, recipe.generators.tensor_parallel
     if recipe.generators.backend != "vllm":
+        if gpus > 1:
+            problem = "only vLLM splits a model; set this to 1, or generators.backend=vllm"
+            raise InputError(problem, field="generators.tensor_parallel")
         return
+    if gpus > 1:
+        _check_heads_divide(model, gpus)
     _require("vllm", "gpu", "generators.backend")
-    model = recipe.model
     if recipe.device == "cuda" and model.dtype == "float32":
         raise InputError("on a GPU, vLLM's LoRA kernels need bfloat16", field="model.dtype")
     if model.name == TINY and model.tiny.width // model.tiny.heads < 32:
@@ -69,6 +74,25 @@ def check_classifier(name: str) -> None:
         raise _unloadable(name, error, "scorer.classifier") from error
     if labels != 1:
         raise InputError(f"the model has {labels} outputs, not one", field="scorer.classifier")
+
+
+def _check_heads_divide(model: ModelSettings, gpus: int) -> None:
+    heads = kv_heads = model.tiny.heads
+    if model.name != TINY:
+        try:
+            config = AutoConfig.from_pretrained(model.name, revision=model.revision)
+        except (OSError, ValueError) as error:
+            raise _unloadable(model.name, error, "model.name") from error
+        heads = config.get_text_config().num_attention_heads
+        kv_heads = getattr(config.get_text_config(), "num_key_value_heads", None) or heads
+    # vLLM splits the key-value heads evenly, or copies each to the same number of GPUs.
+    sizes = [n for n in range(1, heads + 1) if heads % n == 0 and 0 in (kv_heads % n, n % kv_heads)]
+    if gpus not in sizes:
+        problem = (
+            f"{heads} attention heads with {kv_heads} key-value heads cannot be split "
+            f"{gpus} ways; choose from {', '.join(map(str, sizes))}"
+        )
+        raise InputError(problem, field="generators.tensor_parallel")
 
 
 def _check_adapter_fits(

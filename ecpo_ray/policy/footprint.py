@@ -1,0 +1,80 @@
+"""A model's sizes, from its configuration alone, and the memory that follows from them."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from transformers import AutoModelForCausalLM, PretrainedConfig
+
+from ecpo_ray.policy.settings import LoraSettings, ModelSettings
+
+GIB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Linear:
+    kind: str
+    inputs: int
+    outputs: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    parameters: int
+    linears: tuple[Linear, ...]
+    """All but the output layer."""
+    layers: int
+    width: int
+    mlp_width: int
+    """For a mixture of experts, that of all the experts that one token visits."""
+    heads: int
+    kv_heads: int
+    head_width: int
+    normalises_heads: bool
+    vocabulary: int
+
+    @classmethod
+    def of(cls, config: PretrainedConfig) -> Self:
+        with torch.device("meta"):
+            shell = AutoModelForCausalLM.from_config(config)
+        text: Any = config.get_text_config()
+        heads = text.num_attention_heads
+        mlp_width = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
+        if experts := getattr(text, "num_experts_per_tok", None):
+            mlp_width = experts * getattr(text, "moe_intermediate_size", mlp_width)
+        return cls(
+            parameters=sum(parameter.numel() for parameter in shell.parameters()),
+            linears=tuple(
+                Linear(name.rpartition(".")[2], module.in_features, module.out_features)
+                for name, module in shell.named_modules()
+                if isinstance(module, torch.nn.Linear)
+                and module is not shell.get_output_embeddings()
+            ),
+            layers=text.num_hidden_layers,
+            width=text.hidden_size,
+            mlp_width=mlp_width,
+            heads=heads,
+            kv_heads=getattr(text, "num_key_value_heads", None) or heads,
+            head_width=getattr(text, "head_dim", None) or text.hidden_size // heads,
+            normalises_heads=any(name.endswith(".q_norm") for name, _ in shell.named_modules()),
+            vocabulary=text.vocab_size,
+        )
+
+    def adapted(self, lora: LoraSettings) -> list[Linear]:
+        return [linear for linear in self.linears if linear.kind in lora.targets]
+
+    def adapter_parameters(self, lora: LoraSettings) -> int:
+        return lora.rank * sum(linear.inputs + linear.outputs for linear in self.adapted(lora))
+
+    def served_bytes(self, model: ModelSettings, gpus: int) -> int:
+        """On each of a generator's GPUs. A sampler never holds quantised weights."""
+        return self.parameters * value_bytes(model) // gpus
+
+    def kv_bytes_per_token(self, model: ModelSettings, gpus: int) -> int:
+        """On each of a generator's GPUs. With fewer heads than GPUs, the heads are copied."""
+        kv_heads = max(1, self.kv_heads // gpus)
+        return 2 * self.layers * kv_heads * self.head_width * value_bytes(model)
+
+
+def value_bytes(model: ModelSettings) -> int:
+    return 4 if model.dtype == "float32" else 2

@@ -1,0 +1,152 @@
+"""A model's files on one node: which they are, and their download from the Hugging Face hub."""
+
+import hashlib
+import json
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from huggingface_hub import (
+    hf_hub_download,
+    resolve_revision,
+    snapshot_download,
+    try_to_load_from_cache,
+)
+from huggingface_hub.errors import RemoteEntryNotFoundError, RevisionNotFoundError
+
+from ecpo_ray.errors import InputError, RunError
+from ecpo_ray.policy.settings import TINY, ModelSettings
+
+_CONFIG_AND_TOKENIZER = [
+    "config.json",
+    "generation_config.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "merges.txt",
+    "special_tokens_map.json",
+    "tokenizer*",
+    "vocab.*",
+    "*.model",
+    "*.tiktoken",
+]
+# In the order in which transformers looks for them.
+_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_SAMPLES, _SAMPLE_BYTES = 256, 4096
+
+
+def resolve_commit(model: ModelSettings) -> str | None:
+    """The commit that the name and revision mean now, or last meant if the hub is out of reach."""
+    if _is_local(model.name):
+        return None
+    try:
+        return resolve_revision(model.name, revision=model.revision).resolved
+    except RevisionNotFoundError as error:
+        problem = f"{model.name} has no branch, tag or commit {model.revision!r}"
+        raise InputError(problem, field="model.revision") from error
+    except Exception as error:
+        problem = f"cannot find {model.name!r}; check the name and the network. {_cause(error)}"
+        raise InputError(problem, field="model.name") from error
+
+
+def fetch(name: str, revision: str | None) -> None:
+    """Make the model loadable on this node. The cache's file locks let one caller download."""
+    if _is_local(name):
+        if name != TINY:
+            _folder(name)
+        return
+    with _failing_by_host(name):
+        commit = resolve_revision(name, revision=revision).resolved
+        if not _has_weights(name, commit):
+            _download(name, commit)
+
+
+def fingerprint(name: str, revision: str | None) -> str:
+    """Equal on nodes that would load the same model. A folder's weights are only sampled."""
+    if not _is_local(name):
+        with _failing_by_host(name):
+            return resolve_revision(name, revision=revision).resolved
+    folder, digest = _folder(name), hashlib.sha256()
+    for path in sorted(filter(Path.is_file, folder.iterdir())):
+        if any(fnmatch(path.name, pattern) for pattern in _CONFIG_AND_TOKENIZER):
+            digest.update(path.name.encode() + path.read_bytes())
+    entry = next((folder / file for file in _WEIGHTS if (folder / file).is_file()), None)
+    try:
+        for shard in _shards(entry) if entry else ():
+            digest.update(_sample(folder / shard))
+    except (OSError, ValueError, KeyError) as error:
+        raise RunError(f"{socket.gethostname()} cannot read all of {name}: {error}") from error
+    return digest.hexdigest()[:16]
+
+
+def _is_local(name: str) -> bool:
+    return name == TINY or Path(name).is_absolute()
+
+
+def _folder(name: str) -> Path:
+    if not Path(name).is_dir():
+        raise RunError(
+            f"the node {socket.gethostname()} has no folder {name}. Put the model at that path "
+            "on every node, or name a model on the Hugging Face hub."
+        )
+    return Path(name)
+
+
+def _has_weights(name: str, commit: str) -> bool:
+    for file in _WEIGHTS:
+        if isinstance(entry := try_to_load_from_cache(name, file, revision=commit), str):
+            return all((Path(entry).parent / shard).is_file() for shard in _shards(Path(entry)))
+    return False
+
+
+def _download(name: str, commit: str) -> None:
+    # The weights come last, so a cache that has them all has the rest.
+    snapshot_download(
+        name, revision=commit, allow_patterns=_CONFIG_AND_TOKENIZER, ignore_patterns="*/*"
+    )
+    for file in _WEIGHTS:
+        with suppress(RemoteEntryNotFoundError):
+            entry = Path(hf_hub_download(name, file, revision=commit))
+            break
+    else:
+        raise FileNotFoundError(f"it has none of {', '.join(_WEIGHTS)}")
+    snapshot_download(name, revision=commit, allow_patterns=_shards(entry))
+    if not _has_weights(name, commit):
+        raise FileNotFoundError(f"some of the files that {entry.name} lists are missing")
+
+
+def _shards(entry: Path) -> list[str]:
+    if entry.suffix != ".json":
+        return [entry.name]
+    return sorted(set(json.loads(entry.read_bytes())["weight_map"].values()))
+
+
+def _sample(path: Path) -> bytes:
+    size = path.stat().st_size
+    blocks = [str(size).encode()]
+    with path.open("rb") as file:
+        for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+            file.seek(offset)
+            blocks.append(file.read(_SAMPLE_BYTES))
+    return b"".join(blocks)
+
+
+@contextmanager
+def _failing_by_host(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub's client, its HTTP library and Xet share no base class
+        raise RunError(
+            f"the node {socket.gethostname()} cannot download {name}. Check its network, its "
+            f"disk space and, for a gated model, HF_TOKEN. {_cause(error)}"
+        ) from error
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
