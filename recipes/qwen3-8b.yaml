@@ -1,4 +1,4 @@
-# The ECPO paper's setting (Table 26), for four 80 GB GPUs. It has never run on a GPU.
+# The ECPO paper's setting (Table 26), for four 80 GB A100s. It has never run on a GPU.
 #
 #   ecpo train qwen3-8b data=data/rams
 #
@@ -40,5 +40,5 @@ rl:
   max_staleness: 0
 
 generators: {count: 2, backend: vllm}
-verifiers: {count: 4}
+verifiers: {count: 4, max_count: 16}
 learner: {ranks: 2, zero_stage: 2, micro_batch_tokens: 16384, gradient_checkpointing: true}

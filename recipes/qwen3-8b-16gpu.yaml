@@ -1,0 +1,25 @@
+# Qwen3-8B on two nodes of eight H100s. It has never run on a GPU.
+#
+#   ecpo train qwen3-8b-16gpu data=s3://my-bucket/data/rams run_dir=s3://my-bucket/runs/rams
+device: cuda
+
+task: {name: ranking, format: pointer}
+
+model:
+  name: Qwen/Qwen3-8B
+  lora:
+    rank: 64
+    alpha: 128
+    dropout: 0.05
+    targets: [q_proj, k_proj, v_proj, o_proj]
+
+sft: {epochs: 2, lr: 1e-4, batch_size: 128}
+
+# One step of staleness lets both nodes work at once.
+rl: {steps: 200, lr: 1e-5, groups_per_step: 64, max_staleness: 1}
+
+# The ranks fill one node and the generators the other, so no all-reduce crosses the network.
+generators: {count: 4, backend: vllm, tensor_parallel: 2}
+learner: {ranks: 8, placement: pack, micro_batch_tokens: 16384, gradient_checkpointing: true}
+verifiers: {count: 8, max_count: 64}
+checkpoint: {every: 10}
