@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install install-vllm demo test test-slow test-all soak lint docs
+.PHONY: install install-vllm tools resolve-gpu demo test test-slow test-all soak lint docs
 
 install: .venv/installed
 
@@ -23,6 +23,23 @@ install-vllm: .venv-vllm/installed
 	.venv-vllm/bin/python $(PIP_INSTALL) .venv-vllm/wheel/*.whl --editable '.[dev]'
 	.venv-vllm/bin/pip uninstall --quiet --yes torchvision torchaudio torchcodec
 	touch $@
+
+# Programs that some tests run, and skip without.
+tools: .tools/installed
+
+.tools/installed: Makefile
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" \
+		--override-channels --channel conda-forge seaweedfs shellcheck
+	touch $@
+
+# Do the image's packages resolve together, for CI's Python and for its own? Only metadata is read.
+resolve-gpu: install
+	mkdir -p build
+	for python in 3.11 3.12; do \
+		.venv/bin/uv pip compile setup.cfg --quiet --upgrade --extra gpu --extra wandb --extra aws \
+			--constraint constraints.txt --python .venv/bin/python --python-version $$python \
+			--python-platform x86_64-manylinux_2_39 --output-file build/gpu-$$python.txt || exit; \
+	done
 
 demo: install
 	.venv/bin/ecpo train demo
