@@ -26,6 +26,10 @@ def token_logprobs(
     return logprobs_T
 
 
+def chunk_rows(vocabulary: int, top_p: float = 1.0) -> int:
+    return max(1, _CHUNK_LOGITS // (_TOP_P_COPIES if top_p < 1 else 1) // vocabulary)
+
+
 class _TokenLogprobs(torch.autograd.Function):
     """A log-prob depends on one hidden state, and the layer's own weights need no gradient.
 
@@ -44,8 +48,7 @@ class _TokenLogprobs(torch.autograd.Function):
         with_slope: bool,
     ) -> Tensor:
         weight_VD = head.weight
-        budget = _CHUNK_LOGITS // (_TOP_P_COPIES if decoding.top_p < 1 else 1)
-        rows = max(1, budget // len(weight_VD))
+        rows = chunk_rows(len(weight_VD), decoding.top_p)
         logprobs_T = hidden_TD.new_empty(len(hidden_TD), dtype=torch.float32)
         slope_TD = torch.empty_like(hidden_TD) if with_slope else None
 

@@ -1,0 +1,123 @@
+"""Qwen3-8B's sizes, from its configuration's figures. tests/policy measures a real learner."""
+
+import pytest
+from transformers import Qwen3Config
+
+from ecpo_ray.errors import InputError, RunError
+from ecpo_ray.policy.footprint import GIB, Footprint
+from ecpo_ray.policy.sampler import SamplerSpec
+from ecpo_ray.policy.settings import ModelSettings
+from ecpo_ray.policy.vllm_launch import WORKING_BYTES, engine_arguments, shared_gpu_arguments
+from ecpo_ray.runs.memory import estimate_memory
+from ecpo_ray.runs.model_checks import check_sampler
+from ecpo_ray.runs.recipe_files import load_recipe
+
+QWEN3_8B = Qwen3Config(
+    vocab_size=151_936,
+    hidden_size=4096,
+    intermediate_size=12_288,
+    num_hidden_layers=36,
+    num_attention_heads=32,
+    num_key_value_heads=8,
+    head_dim=128,
+    tie_word_embeddings=False,
+)
+PARAMETERS = 8_190_735_360
+KV_BYTES_A_TOKEN = 144 * 1024
+CARD = 79 * GIB  # what CUDA offers of an 80 GB A100 or H100
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    QWEN3_8B.save_pretrained(tmp_path)
+    return lambda *keys, name="qwen3-8b": load_recipe(name, [f"model.name={tmp_path}", *keys])[0]
+
+
+@pytest.fixture
+def estimate(recipe):
+    def of(*keys, **choice):
+        loaded = recipe(*keys, **choice)
+        return estimate_memory(loaded, loaded.model)
+
+    return of
+
+
+def test_qwen3_8bs_weights_and_cache(estimate):
+    found = estimate("model.quantization=null")
+    assert found.parameters == PARAMETERS
+    assert found.learner.base == found.generator.weights == 2 * PARAMETERS
+    assert found.generator.least_cache == KV_BYTES_A_TOKEN * (4096 + 6144)
+    assert found.generator.step_cache == KV_BYTES_A_TOKEN * 8 * (4096 + 8 * 6144)
+
+
+@pytest.mark.parametrize("name", ["qwen3-8b", "qwen3-8b-1gpu", "qwen3-8b-16gpu"])
+def test_the_gpu_recipes_fit_80_gb(estimate, name):
+    assert estimate(name=name).smallest_card < CARD
+
+
+def test_without_checkpointing_the_papers_recipe_does_not_fit_and_the_text_warns(estimate):
+    plain = estimate("learner.gradient_checkpointing=false")
+    assert plain.smallest_card > CARD
+    assert f"checkpointing, activations take {plain.learner.activations / GIB:.1f}" in str(
+        estimate()
+    )
+
+
+def test_a_sample_longer_than_the_budget_sets_the_pass(estimate):
+    found = estimate("learner.micro_batch_tokens=512")
+    assert found.learner.tokens == 4096 + 6144
+    assert "exceeds learner.micro_batch_tokens" in str(found)
+    assert "exceeds" not in str(estimate())
+
+
+def test_more_ranks_save_memory_only_under_zero(estimate):
+    def saved(stage):
+        one, eight = (estimate(f"learner.zero_stage={stage}", f"learner.ranks={n}") for n in (1, 8))
+        return one.learner.total - eight.learner.total
+
+    adapter = 36 * 64 * (2 * (4096 + 4096) + 2 * (4096 + 1024))
+    assert saved(0) == 0
+    assert saved(1) == 16 * adapter * 7 // 8
+
+
+@pytest.mark.parametrize(("gpus", "cache_split"), [(4, 4), (16, 8)])
+def test_splitting_divides_the_weights_and_at_most_each_key_value_head(estimate, gpus, cache_split):
+    generator = estimate(f"generators.tensor_parallel={gpus}").generator
+    assert generator.weights == 2 * PARAMETERS // gpus
+    assert generator.least_cache == KV_BYTES_A_TOKEN * (4096 + 6144) // cache_split
+
+
+def test_on_cpu_no_gpu_is_named(estimate):
+    found = estimate("device=cpu", "generators.backend=transformers")
+    assert found.smallest_card is None
+    assert "estimated" in str(found)
+    assert "GPU" not in str(found)
+
+
+def test_a_colocated_engine_is_given_what_its_share_leaves_and_refuses_too_little(estimate):
+    found = estimate(name="qwen3-8b-1gpu")
+    model, slots = found.recipe.model, found.recipe.rl.max_staleness + 2
+    spec = SamplerSpec("vllm", model, "cuda", slots, gpu_memory_share=0.4, colocated=True)
+    footprint, generator = Footprint.of(QWEN3_8B), found.generator
+    arguments = shared_gpu_arguments(spec, footprint, 80 * GIB)
+    left = 32 * GIB - 2 * PARAMETERS - generator.adapters - WORKING_BYTES
+    assert arguments["kv_cache_memory_bytes"] == left > generator.least_cache
+    assert arguments["gpu_memory_utilization"] < 0.4
+    with pytest.raises(RunError, match=r"share of this GPU is 16\.0 GiB.*gpu_memory_share"):
+        shared_gpu_arguments(spec, footprint, 40 * GIB)
+
+
+def test_a_split_engine_starts_its_own_workers():
+    spec = SamplerSpec("vllm", ModelSettings(name="lab/model"), "cuda", tensor_parallel=4)
+    expected = {"tensor_parallel_size": 4, "distributed_executor_backend": "mp"}
+    assert engine_arguments(spec).items() >= expected.items()
+
+
+def test_a_split_that_vllm_cannot_make_is_refused(recipe, tmp_path):
+    with pytest.raises(InputError, match=r"tensor_parallel: only vLLM"):
+        check_sampler(recipe("generators.tensor_parallel=2", "generators.backend=transformers"))
+    with pytest.raises(InputError, match=r"tensor_parallel: .*3 ways.*from 1, 2, 4, 8, 16, 32$"):
+        check_sampler(recipe("generators.tensor_parallel=3"))
+    Qwen3Config(num_attention_heads=28, num_key_value_heads=4).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"7 ways.*from 1, 2, 4, 28$"):
+        check_sampler(recipe("generators.tensor_parallel=7"))
