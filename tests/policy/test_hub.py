@@ -1,0 +1,177 @@
+"""The real hub client against a mock hub. It reads its settings on import, hence the processes."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy.hub import fetch, fingerprint, resolve_commit
+from tests.models import model_settings
+from tests.policy.mock_hub import COMMIT, MockHub
+
+PRELUDE = f"""
+from ecpo_ray.policy.hub import *
+from ecpo_ray.policy.settings import ModelSettings
+COMMIT = {COMMIT!r}
+def attempt(call, *arguments):
+    try:
+        print(call(*arguments))
+    except Exception as error:
+        print(type(error).__name__, error)
+"""
+EIGHT_AT_ONCE = """
+import multiprocessing
+context = multiprocessing.get_context("fork")
+barrier = context.Barrier(8)
+def actor():
+    barrier.wait()
+    fetch("lab/sharded", COMMIT)
+actors = [context.Process(target=actor) for _ in range(8)]
+for process in actors:
+    process.start()
+for process in actors:
+    process.join()
+    assert process.exitcode == 0
+"""
+UNNEEDED = [
+    "pytorch_model.bin",
+    "consolidated.safetensors",
+    "model.gguf",
+    "onnx/model.onnx",
+    "original/tokenizer.model",
+    "README.md",
+]
+
+
+@pytest.fixture(scope="module")
+def sharded(model_folder, tmp_path_factory):
+    folder = shutil.copytree(model_folder, tmp_path_factory.mktemp("hub") / "sharded")
+    (folder / "model.safetensors").unlink()
+    model = AutoModelForCausalLM.from_pretrained(model_folder)
+    model.save_pretrained(folder, max_shard_size="250KB")
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    return folder
+
+
+@pytest.fixture
+def hub(sharded):
+    with MockHub() as hub:
+        hub.repos = {
+            "lab/sharded": {path.name: path.read_bytes() for path in sharded.iterdir()}
+            | {name: name.encode() for name in UNNEEDED},
+            "lab/old": {"config.json": b"{}", "pytorch_model.bin": b"w", "training_args.bin": b"a"},
+            "lab/gguf": {"config.json": b"{}", "model.gguf": b"w"},
+        }
+        yield hub
+        hub.shutdown()
+
+
+@pytest.fixture
+def node(hub, tmp_path):
+    """Runs a script on a node whose cache starts empty, and returns the lines that it prints."""
+
+    def run(script, offline=False):
+        variables = {name: os.environ[name] for name in os.environ if not name.startswith("HF_")}
+        variables |= {
+            "HF_ENDPOINT": hub.url,
+            "HF_HOME": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": str(int(offline)),
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "no_proxy": "127.0.0.1",
+        }
+        command = [sys.executable, "-c", PRELUDE + script]
+        root = Path(__file__).parents[2]
+        done = subprocess.run(command, env=variables, cwd=root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    return run
+
+
+def test_eight_actors_download_each_needed_file_once(hub, node, sharded):
+    node(EIGHT_AT_ONCE)
+    assert hub.downloads == {("lab/sharded", path.name): 1 for path in sharded.iterdir()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("offline", [False, True])
+def test_transformers_then_loads_without_another_download(hub, node, model_folder, offline):
+    node('fetch("lab/sharded", COMMIT)')
+    hub.downloads.clear()
+    script = """
+from ecpo_ray.policy.chat import Chat
+from ecpo_ray.policy.loading import load_base
+model = ModelSettings(name="lab/sharded", revision=COMMIT, dtype="float32")
+print(len(Chat(model).stop_ids), load_base(model, "cpu").lm_head.weight[3, 5].item())
+"""
+    with torch.no_grad():
+        weight = AutoModelForCausalLM.from_pretrained(model_folder).lm_head.weight[3, 5].item()
+    assert node(script, offline) == [f"2 {weight}"]
+    assert not hub.downloads
+
+
+def test_bin_weights_serve_where_there_are_no_others_and_then_offline(hub, node):
+    script = """
+print(resolve_commit(ModelSettings(name="lab/old")), fingerprint("lab/old", None))
+fetch("lab/old", None)
+fetch("lab/old", COMMIT)
+"""
+    assert node(script) == node(script, offline=True) == [f"{COMMIT} {COMMIT}"]
+    assert hub.downloads == {("lab/old", "config.json"): 1, ("lab/old", "pytorch_model.bin"): 1}
+
+
+def test_a_broken_download_names_the_host_and_is_finished_later(hub, node, sharded):
+    script = 'attempt(fetch, "lab/sharded", None)'
+    shard = max(sharded.glob("*.safetensors")).name
+    hub.refused = {shard}
+    for offline in (False, True):
+        (line,) = node(script, offline)
+        assert line.startswith(f"RunError the node {socket.gethostname()} cannot download lab/sh")
+    hub.refused = set()
+    assert node(script) == ["None"]
+    assert hub.downloads["lab/sharded", shard] == 1
+    assert ("lab/sharded", "pytorch_model.bin") not in hub.downloads
+
+
+def test_a_wrong_name_a_wrong_revision_and_no_weights_are_told_apart(node):
+    name, revision, weights = node("""
+attempt(resolve_commit, ModelSettings(name="lab/absent"))
+attempt(resolve_commit, ModelSettings(name="lab/old", revision="v9"))
+attempt(fetch, "lab/gguf", None)
+""")
+    assert name.startswith("InputError field model.name: cannot find 'lab/absent'")
+    assert revision.startswith("InputError field model.revision")
+    assert weights.startswith("RunError")
+    assert "none of model.safetensors" in weights
+
+
+def test_a_folder_has_no_commit_and_must_be_on_this_node(model_folder, tmp_path):
+    assert resolve_commit(model_settings(model_folder)) is None
+    fetch(str(model_folder), None)
+    for call in (fetch, fingerprint):
+        with pytest.raises(RunError, match=f"{socket.gethostname()} has no folder .*absent"):
+            call(str(tmp_path / "absent"), None)
+
+
+@pytest.mark.parametrize("changed", ["config.json", "tokenizer.json", "*2-of-*.safetensors"])
+def test_a_folders_fingerprint_follows_its_content_and_not_its_place(sharded, tmp_path, changed):
+    copy = shutil.copytree(sharded, tmp_path / "copy")
+    (copy / "README.md").write_text("notes")
+    assert fingerprint(str(copy), None) == fingerprint(str(sharded), None)
+    (path,) = copy.glob(changed)
+    path.write_bytes(path.read_bytes()[:-1] + b"?")
+    assert fingerprint(str(copy), None) != fingerprint(str(sharded), None)
+
+
+def test_a_folder_that_lacks_a_shard_has_no_fingerprint(sharded, tmp_path):
+    copy = shutil.copytree(sharded, tmp_path / "copy")
+    max(copy.glob("*.safetensors")).unlink()
+    with pytest.raises(RunError, match="cannot read all of"):
+        fingerprint(str(copy), None)
