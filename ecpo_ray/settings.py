@@ -10,9 +10,14 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    PlainSerializer,
+    PlainValidator,
     ValidationInfo,
     field_validator,
 )
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.uris import checked_uri, is_uri, redacted
 
 
 class Settings(BaseModel):
@@ -38,11 +43,24 @@ def absolute(path: str | Path) -> Path:
 
 def _local_path(path: object) -> object:
     if isinstance(path, str) and ("://" in path or not path.strip()):
-        raise ValueError(f"{path!r} is not a folder's path")
+        raise ValueError(f"{redacted(path)!r} is not a folder's path")
     return absolute(path) if isinstance(path, str | Path) else path
 
 
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+
+
+def _location(location: object) -> Path | str:
+    if not isinstance(location, str | Path) or not str(location).strip():
+        raise ValueError(f"{redacted(repr(location))} is not a folder's path or URI")
+    try:
+        return checked_uri(str(location)) if is_uri(location) else absolute(location)
+    except InputError as error:
+        raise ValueError(error.problem) from None
+
+
+Location = Annotated[Path | str, PlainValidator(_location), PlainSerializer(str, when_used="json")]
+"""A folder: an absolute path, or a URI as text."""
 
 _NAME = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = re.compile(rf"([a-z0-9.-]{{1,253}}/)?{_NAME}", re.ASCII)

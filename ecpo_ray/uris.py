@@ -9,26 +9,23 @@ from ecpo_ray.errors import InputError
 _URI = re.compile(
     r"(?P<scheme>[A-Za-z][\w+.-]*)://(?P<host>[^/?]*)(?P<path>[^?]*)(\?(?P<query>.*))?"
 )
+_ONE_SLASH = re.compile(r"(s3|gs|gcs|abfss?|hdfs|file):/", re.IGNORECASE)
 # A secret key may hold a slash, and Azure's container@account holds no colon.
 _PASSWORD = re.compile(r"(://|=)[^/@]*:[^@]*@|^s3://[^/]*@", re.IGNORECASE)
-_OPTIONS = (
-    "endpoint_override",
-    "scheme",
-    "region",
-    "allow_bucket_creation",
-    "tls_ca_file_path",
-    "location",
-    "project_id",
-    "retry_limit_seconds",
-    "blob_storage_authority",
-    "dfs_storage_authority",
-    "enable_tls",
-    "credential_kind",
-)
+_GCS = ("endpoint_override", "scheme", "project_id", "retry_limit_seconds")
+_AZURE = ("blob_storage_authority", "dfs_storage_authority", "enable_tls", "credential_kind")
+_OPTIONS = {
+    "s3": ("endpoint_override", "scheme", "region", "tls_ca_file_path"),
+    "gs": _GCS,
+    "gcs": _GCS,
+    "abfs": _AZURE,
+    "abfss": _AZURE,
+}
 
 
 def is_uri(location: str | Path) -> bool:
-    return isinstance(location, str) and "://" in location
+    """With a slash missing it still counts, or it would name a local folder called `s3:`."""
+    return isinstance(location, str) and bool("://" in location or _ONE_SLASH.match(location))
 
 
 def checked_uri(text: str) -> str:
@@ -42,16 +39,16 @@ def checked_uri(text: str) -> str:
             "environment, as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         )
     scheme, host, query = found["scheme"].lower(), found["host"], found["query"]
-    if any(key not in _OPTIONS for key, _ in parse_qsl(query or "", keep_blank_values=True)):
-        raise InputError(
-            f"a URI's query takes only {', '.join(_OPTIONS)}; credentials go in the environment"
-        )
+    allowed = _OPTIONS.get(scheme, ())
+    if any(key not in allowed for key, _ in parse_qsl(query or "", keep_blank_values=True)):
+        takes = f"only {', '.join(allowed)}" if allowed else "nothing"
+        raise InputError(f"after its ? this URI takes {takes}; credentials go in the environment")
     parts = [part for part in found["path"].split("/") if part not in ("", ".")]
     if ".." in parts:
         raise InputError("a URI cannot hold '..'; write the folder in full")
     if scheme == "file" and (host or not parts):
         raise InputError("a file URI takes three slashes and a whole path, as file:///mnt/runs/a")
-    if scheme in ("s3", "gs", "gcs", "abfs", "abfss") and not host:
+    if scheme in _OPTIONS and not host:
         raise InputError(f"the URI names no bucket; write {scheme}://bucket/folder")
     return "/".join([f"{scheme}://{host}", *parts]) + (f"?{query}" if query else "")
 

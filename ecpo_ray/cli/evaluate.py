@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(
-    data: Annotated[Path, typer.Option(metavar="DIR", help="The data set's folder.")],
+    data: Annotated[str, typer.Option(metavar="DIR", help="The data set's folder or URI.")],
     split: Annotated[str, typer.Option(metavar="S", help="train, dev, test or all.")],
     predictions: Annotated[Path, typer.Option(metavar="FILE", help="One JSON line a window.")],
     changes: Annotated[
@@ -33,6 +33,7 @@ def evaluate(
     """Score a predictions file on the eleven ranking and evidence metrics."""
     from ecpo_ray.files import write_json_lines
     from ecpo_ray.reports.tables import metrics_table
+    from ecpo_ray.runs.fetching import fetched
     from ecpo_ray.tasks.ranking import evaluation
     from ecpo_ray.tasks.ranking.dataset import load_dataset
 
@@ -42,9 +43,10 @@ def evaluate(
     if per_window is not None and per_window.resolve() == predictions.resolve():
         raise InputError("--per-window would overwrite the predictions; name another", per_window)
     settings = _verifier_settings(changes or [])
-    dataset = load_dataset(data)
-    answers = evaluation.read_predictions(predictions, dataset)
-    result = evaluation.evaluate(dataset, split, answers, settings)
+    with fetched(data) as folder:
+        dataset = load_dataset(folder)
+        answers = evaluation.read_predictions(predictions, dataset)
+        result = evaluation.evaluate(dataset, split, answers, settings)
 
     if per_window is not None:
         rows = ({"window_id": name, **metrics} for name, metrics in result.per_window.items())

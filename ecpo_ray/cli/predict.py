@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.protocol import Prediction
+from ecpo_ray.uris import redacted
+
+if TYPE_CHECKING:
+    from ecpo_ray.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +26,7 @@ _DECODING_KEYS = (
 
 
 def predict(
-    data: Annotated[Path, typer.Option(metavar="DIR", help="The data set's folder.")],
+    data: Annotated[str, typer.Option(metavar="DIR", help="The data set's folder or URI.")],
     split: Annotated[str, typer.Option(metavar="S", help="train, dev, test or all.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where the predictions go.")],
     overrides: Annotated[
@@ -30,7 +34,7 @@ def predict(
         typer.Argument(metavar="[key=value]...", help=f"With --run: {', '.join(_DECODING_KEYS)}."),
     ] = None,
     run: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="A finished run's folder.")
+        str | None, typer.Option(metavar="RUN", help="A finished run's folder or URI.")
     ] = None,
     method: Annotated[
         str | None, typer.Option(metavar="NAME", help="rm-align, rm-det or rm-cycle.")
@@ -38,16 +42,23 @@ def predict(
 ) -> None:
     """Write a line a window, for `ecpo evaluate`. It needs no labels and no Ray."""
     from ecpo_ray.files import write_json_lines
+    from ecpo_ray.runs.fetching import fetched
+    from ecpo_ray.runs.folder import RunFolder
 
     if out.is_dir():
         raise InputError("this is a folder; name a file to write", out)
     for word in overrides or []:
         if run is None or word.partition("=")[0] not in _DECODING_KEYS:
-            raise InputError(f"cannot use {word!r}; --run takes {', '.join(_DECODING_KEYS)}")
+            keys = ", ".join(_DECODING_KEYS)
+            raise InputError(f"cannot use {redacted(word)!r}; --run takes {keys}")
     if run is not None and method is None:
-        predictions = _by_policy(run, data, split, overrides or [])
+        folder = RunFolder(run)
+        needed = (folder.recipe, folder.adapter, folder.base, folder.model_commit)
+        with folder.reading(*needed), fetched(data) as local:
+            predictions = _by_policy(folder, local, split, overrides or [])
     elif method is not None and run is None:
-        predictions = _by_ranker(method, data, split)
+        with fetched(data) as local:
+            predictions = _by_ranker(method, local, split)
     else:
         raise InputError("give one of --run RUN and --method NAME")
     write_json_lines(out, predictions)
@@ -68,29 +79,30 @@ def _by_ranker(method: str, data: Path, split: str) -> Sequence[Prediction]:
     return [RANKERS[method](window, model, settings.verifier) for window in windows]
 
 
-def _by_policy(run: Path, data: Path, split: str, overrides: list[str]) -> Sequence[Prediction]:
-    from ecpo_ray.runs.folder import RunFolder
+def _by_policy(
+    folder: "RunFolder", data: Path, split: str, overrides: list[str]
+) -> Sequence[Prediction]:
+    from ecpo_ray.policy.adapters import WEIGHTS_FILE, Adapter
     from ecpo_ray.runs.recipe_files import load_recipe
 
-    folder = RunFolder(run)
-    folder.require_run()
-    if not folder.adapter.is_dir():
-        raise InputError("this run has no adapter yet; finish it with `ecpo train`", run)
+    if not (folder.adapter / WEIGHTS_FILE).is_file():
+        raise InputError("this run has no adapter yet; finish it with `ecpo train`", str(folder))
     recipe, _ = load_recipe(str(folder.recipe), overrides)
     task = recipe.task.kind(recipe.task.settings, data)
     examples = task.examples(split)
 
-    from ecpo_ray.policy.adapters import Adapter
     from ecpo_ray.runs.launch import sampler_spec
     from ecpo_ray.runs.model_checks import check_policy
     from ecpo_ray.runs.predicting import predict_here
     from ecpo_ray.runs.problems import Problems
 
     model = folder.locate_model(recipe.model).model_copy(update={"init_adapter": folder.adapter})
+    adapter = Adapter.read(folder.adapter)
+    if folder.store.is_uri:  # the copy of the adapter belongs on the copy of its base
+        adapter.write(folder.adapter, model)
     check_policy(model)
     problems = Problems(task, model)
     posed = [problems.held_out(example) for example in examples]
     if trimmed := sum(one.problem.trimmed for one in posed):
         log.warning("%d of %d prompts were trimmed to fit", trimmed, len(posed))
-    adapter = Adapter.read(folder.adapter)
     return predict_here(task, posed, recipe, sampler_spec(recipe, model), adapter)

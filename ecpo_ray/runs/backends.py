@@ -9,8 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from ecpo_ray.uris import escaped
-
 PARTIAL = ".partial"
 
 
@@ -59,12 +57,9 @@ class Disk:
 
 class Arrow:
     def __init__(self, uri: str) -> None:
-        from pyarrow import fs
+        from ecpo_ray.runs.file_systems import open_file_system  # pyarrow is slow to import
 
-        if uri.startswith(("gs://", "gcs://")) and "retry_limit_seconds=" not in uri:
-            # Google's client would go on trying for 15 minutes.
-            uri += f"{'&' if '?' in uri else '?'}retry_limit_seconds=10"
-        self._system, self._root = fs.FileSystem.from_uri(escaped(uri))
+        self._system, self._root = open_file_system(uri)
 
     def read(self, name: str) -> bytes:
         with self._system.open_input_stream(self._path(name), compression=None) as stream:

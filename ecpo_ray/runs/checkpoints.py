@@ -3,22 +3,24 @@
 import hashlib
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ecpo_ray.errors import InputError
-from ecpo_ray.files import read_bytes, read_record
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.rl.stream import Position
-from ecpo_ray.runs.folder import RunFolder, remove
+from ecpo_ray.runs.folder import CHECKPOINTS, RunFolder
 
 log = logging.getLogger(__name__)
 
-_NAME = re.compile(r"(sft|rl)-([0-9]{6,})")
+VERSION = 1
+
+_NAME = re.compile(r"(sft|rl)-([0-9]{6,})(?:-save([0-9]+))?")
 _STATE, _LEARNER, _BEST = "state.json", "learner.safetensors", "best.safetensors"
+_REWARD_MODEL = "reward_model.json"
 
 
 class Selection(BaseModel):
@@ -49,8 +51,11 @@ class Progress(BaseModel):
     """Spent in each stage."""
 
 
-class _State(BaseModel):
-    version: Literal[1] = 1
+class _Format(BaseModel):
+    version: int
+
+
+class _State(_Format):
     progress: Progress
     sha256: dict[str, str]
 
@@ -60,54 +65,145 @@ class Checkpoint:
     progress: Progress
     learner: bytes
     best: Adapter | None
+    reward_model: bytes | None = field(default=None, compare=False)
+    """If None, the folder's is saved."""
+
+
+class _Slot(NamedTuple):
+    """A checkpoint's place in the run. Later ones compare greater."""
+
+    in_rl: bool
+    step: int
+    save: int
+    """A step that is saved again gets a new folder, as overwriting could leave no whole one."""
+
+    def __str__(self) -> str:
+        again = f"-save{self.save}" if self.save > 1 else ""
+        return f"{CHECKPOINTS}/{'rl' if self.in_rl else 'sft'}-{self.step:06}{again}"
+
+
+class _Damaged(Exception):
+    pass
 
 
 def save_checkpoint(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> None:
-    progress = checkpoint.progress
-    files = {_LEARNER: checkpoint.learner}
-    if checkpoint.best is not None:
-        files[_BEST] = checkpoint.best.weights
-    state = _State(progress=progress, sha256={name: _sha256(files[name]) for name in files})
-    path = folder.checkpoints / f"{progress.stage}-{progress.step:06}"
-    with folder.replacing(path) as partial:
-        partial.mkdir()
-        for name, content in files.items():
-            (partial / name).write_bytes(content)
-        (partial / _STATE).write_text(state.model_dump_json(indent=2) + "\n")
-    stored = stored_checkpoints(folder)
-    for old in stored[stored.index(path) + keep :]:
-        remove(old)
+    """Any thread may call this, with a `progress` that no other thread changes."""
+    files, progress = _files(folder, checkpoint), checkpoint.progress
+    with folder.saving:
+        folder.sync()
+        stored = _slots(folder)
+        place = (progress.stage == "rl", progress.step)
+        superseded = [slot for slot in stored if slot[:2] == place]
+        new = _Slot(*place, save=superseded[0].save + 1 if superseded else 1)
+        _write(folder, new, files)
+        older = [slot for slot in stored if slot[:2] < place and _is_committed(folder, slot)]
+        for slot in stored:
+            if slot < new and slot not in older[: keep - 1]:
+                _remove(folder, slot)
 
 
 def latest_checkpoint(folder: RunFolder) -> Checkpoint | None:
     """The newest whole one. A run whose checkpoints are all damaged is refused, not restarted."""
-    stored = stored_checkpoints(folder)
-    for path in stored:
-        try:
-            return _read(path)
-        except InputError as error:
-            log.warning("warning: passing over a damaged checkpoint: %s", error)
+    with folder.saving:
+        stored = _slots(folder)
+        for slot in stored:
+            try:
+                return _read(folder, slot)
+            except _Damaged as error:
+                log.warning("warning: passing over a checkpoint that is not whole: %s", error)
+        # An object store shows a save while it is under way, and this was the run's first.
+        if folder.store.is_uri and len(stored) == 1 and not _is_committed(folder, stored[0]):
+            return None
     if stored:
         problem = "no checkpoint here is whole; restore one, or train into a new run_dir"
-        raise InputError(problem, folder.checkpoints)
+        raise InputError(problem, folder.shown(folder.checkpoints))
     return None
 
 
 def stored_checkpoints(folder: RunFolder) -> list[Path]:
+    """Newest first. For a URI these only name them: see `RunFolder.shown`."""
+    return [folder.path / str(slot) for slot in _slots(folder) if _is_committed(folder, slot)]
+
+
+def remove_unfinished(folder: RunFolder) -> None:
+    for slot in _slots(folder):
+        if not _is_committed(folder, slot):
+            _remove(folder, slot)
+
+
+def _slots(folder: RunFolder) -> list[_Slot]:
     """Newest first. A copy under another name is its owner's: never read, never removed."""
-    named = filter(None, (_NAME.fullmatch(path.name) for path in folder.checkpoints.glob("*")))
-    ordered = sorted(named, key=lambda name: (name[1] == "rl", int(name[2])), reverse=True)
-    return [folder.checkpoints / name[0] for name in ordered]
+    named = filter(None, map(_NAME.fullmatch, folder.store.children(CHECKPOINTS)))
+    slots = {_Slot(name[1] == "rl", int(name[2]), int(name[3] or 1)): name[0] for name in named}
+    ours = (slot for slot, name in slots.items() if str(slot) == f"{CHECKPOINTS}/{name}")
+    return sorted(ours, reverse=True)
 
 
-def _read(path: Path) -> Checkpoint:
-    state = read_record(path / _STATE, _State)
-    files = {name: read_bytes(path / name) for name in (_LEARNER, _BEST) if name in state.sha256}
-    for name, content in files.items():
-        if _sha256(content) != state.sha256[name]:
-            raise InputError("its checksum does not match", path / name)
+def _is_committed(folder: RunFolder, slot: _Slot) -> bool:
+    return folder.store.read(f"{slot}/{_STATE}") is not None
+
+
+def _files(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, bytes]:
+    """In the order of writing, which ends with the state."""
+    files = {_LEARNER: checkpoint.learner}
+    if checkpoint.best is not None:
+        files[_BEST] = checkpoint.best.weights
+    if checkpoint.reward_model is not None:
+        files[_REWARD_MODEL] = checkpoint.reward_model
+    elif folder.reward_model.exists():
+        files[_REWARD_MODEL] = folder.reward_model.read_bytes()
+    sha256 = {name: _sha256(content) for name, content in files.items()}
+    state = _State(version=VERSION, progress=checkpoint.progress, sha256=sha256)
+    return files | {_STATE: f"{state.model_dump_json(indent=2)}\n".encode()}
+
+
+def _write(folder: RunFolder, slot: _Slot, files: dict[str, bytes]) -> None:
+    if folder.store.is_uri:
+        for name, content in files.items():
+            folder.confirm_lease()
+            folder.store.write(f"{slot}/{name}", content)
+    else:
+        with folder.replacing(folder.path / str(slot)) as partial:
+            partial.mkdir()
+            for name, content in files.items():
+                (partial / name).write_bytes(content)
+
+
+def _remove(folder: RunFolder, slot: _Slot) -> None:
+    for name in (f"{slot}/{_STATE}", str(slot)):
+        folder.confirm_lease()
+        folder.store.remove(name)
+
+
+def _read(folder: RunFolder, slot: _Slot) -> Checkpoint:
+    def read(name: str, sha256: str | None = None) -> bytes:
+        content, place = folder.store.read(f"{slot}/{name}"), folder.store.locate(f"{slot}/{name}")
+        if content is None:
+            raise _Damaged(f"{place} is missing")
+        if sha256 is not None and _sha256(content) != sha256:
+            raise _Damaged(f"{place} does not match its checksum")
+        return content
+
+    state = _parsed(read(_STATE), folder.store.locate(f"{slot}/{_STATE}"))
+    names = [name for name in (_LEARNER, _BEST, _REWARD_MODEL) if name in state.sha256]
+    files = {name: read(name, state.sha256[name]) for name in names}
     best = Adapter(files[_BEST]) if _BEST in files else None
-    return Checkpoint(state.progress, files[_LEARNER], best)
+    return Checkpoint(state.progress, files[_LEARNER], best, files.get(_REWARD_MODEL))
+
+
+def _parsed(content: bytes, place: str) -> _State:
+    try:
+        if (version := _Format.model_validate_json(content).version) > VERSION:
+            problem = (
+                f"a newer release wrote this checkpoint, in format {version}; upgrade ecpo-ray"
+            )
+            raise InputError(problem, place, field="version")
+        state = _State.model_validate_json(content)
+    except ValidationError as error:
+        raise _Damaged(f"{place} cannot be read: {error.errors()[0]['msg']}") from None
+    if _LEARNER not in state.sha256:
+        raise _Damaged(f"{place} does not list {_LEARNER}")
+    return state
 
 
 def _sha256(content: bytes) -> str:

@@ -1,21 +1,30 @@
 """A run folder: where each thing lies, and writing that is whole or absent."""
 
-import fcntl
-import os
-import shutil
+import logging
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from ecpo_ray.errors import InputError
-from ecpo_ray.files import read_record
+from ecpo_ray.errors import InputError, RunError
+from ecpo_ray.files import read_record, read_text
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.settings import TINY, ModelSettings
+from ecpo_ray.runs.backends import PARTIAL, flush
+from ecpo_ray.runs.backends import remove as remove
+from ecpo_ray.runs.fetching import naming
+from ecpo_ray.runs.leases import LEASES, Lease
+from ecpo_ray.runs.mirror import Mirror
+from ecpo_ray.runs.store_errors import blaming_location, reporting_full_disk
 from ecpo_ray.runs.stores import Store
+from ecpo_ray.scratch import Scratch
+
+log = logging.getLogger(__name__)
 
 VERSION = 1
+MARKER, CHECKPOINTS, LIVE, PROBE_PREFIX = "run.json", "checkpoints", "live", ".probe-"
 
 
 class _Marker(BaseModel):
@@ -23,10 +32,13 @@ class _Marker(BaseModel):
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.store = Store(path)
-        self.path = path
-        self.marker = path / "run.json"
+    """For a URI the paths lie in a working copy, and checkpoints in the store alone."""
+
+    def __init__(self, location: Path | str) -> None:
+        self.store = Store(location)
+        self._scratch = Scratch() if self.store.is_uri else None
+        self.path = path = self._scratch.path if self._scratch else Path(location)
+        self.marker = path / MARKER
         self.recipe = path / "recipe.yaml"
         self.data = path / "data"
         self.base = path / "base"
@@ -36,45 +48,103 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
         self.rollouts = path / "rollouts"
-        self.checkpoints = path / "checkpoints"
+        self.checkpoints = path / CHECKPOINTS
         self.sft_adapter = path / "sft_adapter"
         self.adapter = path / "adapter"
         self.predictions = path / "predictions"
         self.summary = path / "summary.json"
 
-    def require_run(self) -> None:
-        if not self.marker.is_file():
-            raise InputError("this is not a run folder: it has no run.json", self.path)
-        if (version := read_record(self.marker, _Marker).version) > VERSION:
-            problem = f"a newer release wrote this run, in format {version}; upgrade ecpo-ray"
-            raise InputError(problem, self.marker, field="version")
+        self.saving = threading.RLock()
+        """Held by the thread that is saving or reading checkpoints."""
+        self._lease: Lease | None = None
+        apart = (CHECKPOINTS, LIVE, LEASES)
+        self._mirror = Mirror(self.store, path, apart, self.summary.name) if self._scratch else None
+
+    def __str__(self) -> str:
+        return str(self.store)
+
+    def shown(self, path: Path) -> str:
+        """Where the user finds one of this folder's paths."""
+        return self.store.locate(path.relative_to(self.path).as_posix())
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Make the folder if need be, and keep every other job out of it."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            if not self.marker.exists():
-                if any(self.path.iterdir()):
-                    problem = f"{self.path} holds other files; name a new or empty folder"
-                    raise InputError(problem, field="run_dir")
-                self.marker.write_text(_Marker(version=VERSION).model_dump_json() + "\n")
-            lock = self.marker.open("a")
-        except OSError as error:
-            problem = f"cannot write to {self.path}: {error.strerror}"
-            raise InputError(problem, field="run_dir") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another job is using {self.path}", field="run_dir") from None
+    def reading(self, *paths: Path) -> Iterator[None]:
+        """For a command that reads these files and folders of a run, and writes nothing."""
+        names = {path.name for path in (self.marker, *paths)}
+        with naming(self.store, self.path):
+            if self._mirror is not None:
+                with blaming_location():
+                    self._mirror.fetch(names.__contains__)
             self.require_run()
             yield
 
+    def require_run(self) -> None:
+        if not self.marker.is_file():
+            raise InputError("this is not a run folder: it has no run.json", str(self))
+        if (version := read_record(self.marker, _Marker).version) > VERSION:
+            problem = f"a newer release wrote this run, in format {version}; upgrade ecpo-ray"
+            raise InputError(problem, self.shown(self.marker), field="version")
+
+    def require_no_other_files(self) -> None:
+        """Unless a run is here already."""
+        children = self.store.children()
+        others = [
+            name
+            for name in children
+            if not (name in (LIVE, LEASES) or name.startswith(PROBE_PREFIX))
+        ]
+        if MARKER not in children and (
+            any(children[name] for name in others) or any(map(self.store.files, others))
+        ):
+            problem = f"{self} holds other files; name a new or empty folder"
+            raise InputError(problem, field="run_dir")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Make the folder if need be, keep every other job out of it, and store it at the end."""
+        with blaming_location("run_dir"):
+            self.require_no_other_files()
+            self._lease = lease = Lease(self.store)
+        try:
+            with naming(self.store, self.path), reporting_full_disk(self.path):
+                self._open()
+                try:
+                    yield
+                except BaseException:
+                    self._sync_after_failure()
+                    raise
+                self.sync()
+        finally:
+            with self.saving:
+                lease.release()
+                self._lease = lease if lease.lost else None
+
+    def require_held(self) -> None:
+        """Raises if another job has taken over. It never waits for an object store."""
+        if self._lease is not None and (self._mirror is None or self._lease.lost):
+            self._lease.confirm()
+
+    def confirm_lease(self) -> None:
+        """Call before each write to the store."""
+        if self._lease is not None:
+            self._lease.confirm()
+
+    def sync(self) -> None:
+        """Make what has been written so far outlast this machine."""
+        with self.saving:
+            if self._mirror is not None:
+                self._mirror.push(self.confirm_lease)
+                return
+            for appended in (self.metrics, self.groups):
+                with reporting_full_disk(appended), suppress(FileNotFoundError):
+                    flush(appended)
+
     def locate_model(self, model: ModelSettings) -> ModelSettings:
-        """`model`, or for `tiny` the folder in which it is built."""
+        """`model` at the commit that the run began with, or for `tiny` the folder that holds it."""
         if model.name == TINY:
             return model.model_copy(update={"name": str(self.base.resolve())})
+        if self.model_commit.exists() and (commit := read_text(self.model_commit).strip()):
+            return model.model_copy(update={"revision": commit})
         return model
 
     def note_generated(self, path: Path) -> None:
@@ -91,41 +161,50 @@ class RunFolder:
             partial.write_bytes(content)
 
     def write_adapter(self, path: Path, adapter: Adapter, model: ModelSettings) -> None:
+        if self._mirror is not None and model.name == str(self.base.resolve()):
+            model = model.model_copy(update={"name": self.shown(self.base)})
         with self.replacing(path) as partial:
             adapter.write(partial, model)
 
     @contextmanager
     def replacing(self, path: Path) -> Iterator[Path]:
         """A place to write a file or a folder, which becomes `path` only once it is whole."""
-        partial = path.with_name(f".{path.name}.partial")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}{PARTIAL}")
+        self.require_held()
         remove(partial)
         try:
-            yield partial
-            for written in (*(partial.rglob("*") if partial.is_dir() else ()), partial):
-                _flush(written)
-            if path.is_dir():
-                remove(path)
-            partial.replace(path)
-            _flush(path.parent)
+            with reporting_full_disk(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                yield partial
+                for written in (*(partial.rglob("*") if partial.is_dir() else ()), partial):
+                    flush(written)
+                self.require_held()
+                if path.is_dir():
+                    remove(path)
+                partial.replace(path)
+                flush(path.parent)
         finally:
             remove(partial)
 
+    def _open(self) -> None:
+        if self.store.read(MARKER) is None:
+            self.store.write(MARKER, f"{_Marker(version=VERSION).model_dump_json()}\n".encode())
+        if self._mirror is not None:
+            self._mirror.fetch(
+                lambda name: name != self.rollouts.name and not name.startswith(PROBE_PREFIX)
+            )
+        self.require_run()
+        for abandoned in self.checkpoints.glob(f".*{PARTIAL}"):
+            remove(abandoned)
 
-def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    def _sync_after_failure(self) -> None:
+        if self._lease is None or self._lease.lost:
+            return
+        try:
+            self.sync()
+        except RunError as error:
+            log.warning("warning: the run's latest files were not stored: %s", error)
 
 
 def _generated_mark(path: Path) -> Path:
     return path.with_name(f".{path.name}.generated")
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

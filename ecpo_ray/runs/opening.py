@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,9 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_record
 from ecpo_ray.policy.adapters import stored_lora
 from ecpo_ray.runs.checkpoints import Checkpoint
+from ecpo_ray.runs.fetching import fetched
 from ecpo_ray.runs.folder import RunFolder, remove
+from ecpo_ray.runs.job_copy import require_durable
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.runs.recipe_files import RecipeSource, dump_recipe, load_recipe
 from ecpo_ray.runs.resuming import require_same_data, resume_point
@@ -30,6 +32,8 @@ class OpenedRun:
     folder: RunFolder
     task: Task[Any]
     checkpoint: Checkpoint | None
+    init_adapter: Path | None
+    """The recipe's, as a local folder."""
 
     @property
     def finished(self) -> Summary | None:
@@ -41,9 +45,11 @@ class OpenedRun:
     def prepare(self) -> "Job":
         from ecpo_ray.runs.preflight import prepare_job  # imports torch, which takes seconds
 
-        job = prepare_job(self.recipe, self.task, self.folder)
+        model = self.recipe.model.model_copy(update={"init_adapter": self.init_adapter})
+        job = prepare_job(self.recipe.model_copy(update={"model": model}), self.task, self.folder)
         self.folder.write(self.folder.recipe, dump_recipe(self.recipe).encode())
         remove(self.folder.summary)
+        self.folder.sync()
         log.info("%s\n%s", self.task.provenance, job.survey)
         if self.checkpoint is not None:
             progress = self.checkpoint.progress
@@ -60,21 +66,27 @@ def opened_run(
     for key, reason in recipe.idle_keys().items():
         if source.chosen(key):
             log.warning("warning: %s", source.error(key, f"this has no effect, as {reason}"))
-    with _blaming(source):
-        recipe = _with_initial_adapter(recipe, source)
+    with _blaming(source), ExitStack() as inputs:
+        require_durable(recipe.run_dir)
+        adapter = data = None
+        if recipe.model.init_adapter is not None:
+            adapter = inputs.enter_context(fetched(recipe.model.init_adapter, "model.init_adapter"))
+            recipe = _with_initial_adapter(recipe, source, adapter)
+        if recipe.data is not None:
+            data = inputs.enter_context(fetched(recipe.data, "data"))
         kind, settings = recipe.task.kind, recipe.task.settings
-        task = kind(settings, recipe.data) if recipe.data else None
+        task = kind(settings, data) if data else None
         folder = RunFolder(scratch or recipe.run_dir)
         with folder.claimed():
             checkpoint = resume_point(recipe, folder)
             if task is None:
                 if not folder.data.exists():
-                    kind.write_synthetic_data(settings, folder.data)
                     folder.note_generated(folder.data)
+                    kind.write_synthetic_data(settings, folder.data)
                 task = kind(settings, folder.data)
             if checkpoint is not None:
                 require_same_data(checkpoint, task.data_digest)
-            yield OpenedRun(recipe, folder, task, checkpoint)
+            yield OpenedRun(recipe, folder, task, checkpoint, adapter)
 
 
 @contextmanager
@@ -88,11 +100,8 @@ def _blaming(source: RecipeSource) -> Iterator[None]:
         raise
 
 
-def _with_initial_adapter(recipe: Recipe, source: RecipeSource) -> Recipe:
+def _with_initial_adapter(recipe: Recipe, source: RecipeSource, folder: Path) -> Recipe:
     """The recipe with the rank, alpha and targets of its `model.init_adapter`."""
-    if recipe.model.init_adapter is None:
-        return recipe
-    folder = recipe.model.init_adapter
     own, stored = recipe.model.lora, stored_lora(folder)
     agrees = {
         "rank": own.rank == stored.rank,

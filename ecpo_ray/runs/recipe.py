@@ -14,7 +14,7 @@ from ecpo_ray.runs.pool_settings import (
     TimeoutSettings,
     VerifierPoolSettings,
 )
-from ecpo_ray.settings import LocalPath, Settings
+from ecpo_ray.settings import Location, Settings
 from ecpo_ray.tasks.protocol import Task
 from ecpo_ray.tasks.registry import task_class
 
@@ -44,6 +44,13 @@ class TaskChoice(Settings):
         return self.kind.settings_class.model_validate(self.model_extra)
 
 
+class ModelChoice(ModelSettings):
+    """As the user writes it. The policy's code gets the adapter as a local folder."""
+
+    init_adapter: Location | None = None  # type: ignore[assignment]
+    """A PEFT LoRA folder to start from, as a path or a URI. It sets the rank, alpha and targets."""
+
+
 class EvalSettings(Settings):
     every: int = Field(20, ge=1)
     """RL steps between evaluations on dev. The last step is always evaluated."""
@@ -69,16 +76,16 @@ class WandbSettings(Settings):
 
 
 class Recipe(Settings):
-    run_dir: LocalPath
-    """Where the run is stored; by default `runs/` and the recipe's name."""
-    data: LocalPath | None = None
-    """A data set's folder."""
+    run_dir: Location
+    """Where the run is stored, as a path or a URI; by default `runs/` and the recipe's name."""
+    data: Location | None = None
+    """A data set's folder, as a path or a URI."""
     seed: int = Field(DEFAULT_SEED, ge=0, lt=2**63)
     """Seeds the adapter, the order of examples, the deals and the sampling."""
     device: Device = "cpu"
     """Where generators and learner ranks compute."""
     task: TaskChoice = TaskChoice.model_construct()
-    model: ModelSettings
+    model: ModelChoice
     sft: SFTSettings = SFTSettings()
     rl: RLSettings = RLSettings()
     generators: GeneratorSettings = GeneratorSettings()

@@ -17,8 +17,9 @@ from ruamel.yaml.nodes import MappingNode, Node
 import ecpo_ray
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_text
-from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.folder import MARKER
 from ecpo_ray.runs.recipe import Recipe
+from ecpo_ray.uris import redacted
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -40,7 +41,7 @@ class RecipeSource:
         """Whether the user wrote this key or one inside it, and not a shipped recipe or a run."""
         if any(f"{other}.".startswith(f"{key}.") for other in self.overridden):
             return True
-        stored = RunFolder(self.file.parent).marker.exists()
+        stored = (self.file.parent / MARKER).exists()
         return key in self.lines and not stored and self.file not in shipped_recipes().values()
 
     def error(self, key: str, problem: str) -> InputError:
@@ -99,7 +100,7 @@ def _locate(name: str) -> Path:
         return shipped[name]
     raise InputError(
         f"there is no such recipe or folder. Name a YAML file, or one of: {', '.join(shipped)}",
-        name,
+        redacted(name),
     )
 
 
@@ -111,7 +112,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
     except (YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        raise InputError(f"not valid YAML: {cause}", path, mark and mark.line + 1) from None
+        raise InputError(
+            f"not valid YAML: {redacted(cause)}", path, mark and mark.line + 1
+        ) from None
     if not isinstance(values, dict):
         raise InputError("a recipe is a YAML mapping, with lines such as `seed: 1`", path, 1)
     # A section whose keys are all commented out reads as null.
@@ -133,8 +136,9 @@ def _key_lines(node: Node | None, prefix: str = "") -> Iterator[tuple[str, int]]
 
 def _override(values: dict[str, Any], word: str) -> str:
     key, equals, text = word.partition("=")
-    if not (key and equals):
-        raise InputError(f"{word!r} is no setting; write key=value, as rl.steps=20", _COMMAND_LINE)
+    if not (key and equals) or "://" in key:
+        problem = f"{redacted(word)!r} is no setting; write key=value, as rl.steps=20"
+        raise InputError(problem, _COMMAND_LINE)
     *sections, name = key.split(".")
     for section in sections:
         inner = values.get(section)

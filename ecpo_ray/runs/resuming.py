@@ -6,7 +6,7 @@ from typing import Any
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.settings import TINY
-from ecpo_ray.runs.checkpoints import Checkpoint, latest_checkpoint
+from ecpo_ray.runs.checkpoints import Checkpoint, latest_checkpoint, remove_unfinished
 from ecpo_ray.runs.folder import RunFolder, remove
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.runs.recipe_files import load_recipe
@@ -55,14 +55,15 @@ def resume_point(recipe: Recipe, folder: RunFolder) -> Checkpoint | None:
             tuple(f"{k}." for k in _MAY_CHANGE)
         ):
             raise InputError(
-                f"{folder.path} holds a run with {stored.get(key)!r} here. Set that to resume it, "
+                f"{folder} holds a run with {stored.get(key)!r} here. Set that to resume it, "
                 "or name a new run_dir.",
                 field=key,
             )
     progress = checkpoint.progress
     if progress.stage == "rl" and progress.step > recipe.rl.steps:
-        problem = f"the run in {folder.path} has already made {progress.step}; name a new run_dir"
+        problem = f"the run in {folder} has already made {progress.step}; name a new run_dir"
         raise InputError(problem, field="rl.steps")
+    _restore_reward_model(checkpoint, folder)
     return checkpoint
 
 
@@ -72,14 +73,21 @@ def require_same_data(checkpoint: Checkpoint, digest: str) -> None:
         raise InputError(problem, field="data")
 
 
+def _restore_reward_model(checkpoint: Checkpoint, folder: RunFolder) -> None:
+    present = folder.reward_model.read_bytes() if folder.reward_model.exists() else None
+    if checkpoint.reward_model is not None and checkpoint.reward_model != present:
+        folder.write(folder.reward_model, checkpoint.reward_model)
+
+
 def _clear_attempt(recipe: Recipe, folder: RunFolder) -> None:
     if folder.adapter.exists() or folder.sft_adapter.exists():
-        problem = f"{folder.path} holds an adapter but no checkpoint; name a new folder"
+        problem = f"{folder} holds an adapter but no checkpoint; name a new folder"
         raise InputError(problem, field="run_dir")
-    if folder.metrics.exists():
+    if folder.metrics.exists() or folder.recipe.exists():
         log.warning("warning: the run here stopped before its first checkpoint; starting again")
-    remove(folder.reward_model)
-    remove(folder.tensorboard)
+    remove_unfinished(folder)
+    for path in (folder.reward_model, folder.model_commit, folder.tensorboard):
+        remove(path)
     if recipe.data is None:
         folder.remove_generated(folder.data)
     if recipe.model.name == TINY:

@@ -11,10 +11,12 @@ from ecpo_ray.errors import InputError, RunError
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN)
 _MISTAKES = {
-    "NO_SUCH_BUCKET|NoSuchBucket|ContainerNotFound": "there is no such bucket; create it first",
+    "NO_SUCH_BUCKET|InvalidBucketName|Bucket '.*' not found|ContainerNotFound": (
+        "there is no such bucket; check its name, or create it"
+    ),
     "ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|PERMISSION_DENIED|"
     "UNAUTHENTICATED|AuthorizationFailure|AuthenticationFailed": (
-        "the store refused access; check the credentials in the environment, and their rights"
+        "the store refused access; check the bucket's name and the environment's credentials"
     ),
 }
 
@@ -41,8 +43,10 @@ def explained(action: str, error: Exception, on_disk: bool) -> StoreError:
     for pattern, cause in _MISTAKES.items():
         if re.search(pattern, detail):
             return StoreError(f"cannot {action}: {cause}", mistake=True)
-    if "NETWORK_CONNECTION" in detail:
-        reason = detail.rpartition("operation: ")[2]
+    if found := re.search(
+        r"(?:curlCode: \d+, |CURL error \[\d+\]=)([^;{]+?)(;|$| error_info)", detail
+    ):
+        reason = found[1]
         detail = f"the store does not answer; check its endpoint and the network ({reason})"
     return StoreError(f"cannot {action}: {detail}", passing=True)
 

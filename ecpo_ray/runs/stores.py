@@ -1,5 +1,6 @@
 """A folder of named files, on a disk or in an object store. Any thread may use it."""
 
+import copy
 import logging
 import time
 from collections.abc import Callable
@@ -24,7 +25,7 @@ class Store:
     def __init__(self, location: str | Path) -> None:
         self.is_uri = is_uri(location)
         self.location = checked_uri(str(location)) if self.is_uri else str(location)
-        self._answering = False
+        self._answering, self._retries = False, True
 
     def __str__(self) -> str:
         return self.location
@@ -38,6 +39,12 @@ class Store:
 
     def locate(self, name: str) -> str:
         return joined(self.location, name)
+
+    def without_retries(self) -> "Store":
+        """For a caller that tries again by itself, or must not be held up."""
+        other = copy.copy(self)
+        other._retries = False
+        return other
 
     def read(self, name: str) -> bytes | None:
         def read() -> bytes | None:
@@ -70,10 +77,10 @@ class Store:
 
     def _entries(self, folder: str, recursive: bool) -> dict[str, bool]:
         found = self._attempt("list", folder, lambda: self._backend.entries(folder, recursive))
-        return {name: found[name] for name in sorted(found) if not is_partial(name)}
+        return {name: found[name] for name in sorted(found) if not _is_partial(name)}
 
     def _attempt(self, verb: str, name: str, action: Callable[[], Result]) -> Result:
-        pauses = list(RETRY_PAUSES if self._answering else ())
+        pauses = list(RETRY_PAUSES if self._answering and self._retries else ())
         while True:
             try:
                 result = action()
@@ -89,6 +96,6 @@ class Store:
             time.sleep(pauses.pop(0))
 
 
-def is_partial(name: str) -> bool:
+def _is_partial(name: str) -> bool:
     """Whether this is, or lies in, something that is still being written."""
     return any(part.startswith(".") and part.endswith(PARTIAL) for part in name.split("/"))

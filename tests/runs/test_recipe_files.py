@@ -54,7 +54,7 @@ def test_a_recipe_reads_the_same_however_it_was_saved(tmp_path, content):
         ("task:\n  format: xml\n", 7, "task.format", "'pointer' or 'json'"),
         ("task:\n  name: rankng\n", 7, "task.name", "Use ranking"),
         ("task:\n  name: pathlib:Path\n", 7, "task.name", "not a subclass"),
-        ("run_dir: s3://bucket/run\n", 6, "run_dir", "not a folder's path"),
+        ("run_dir: s3:/bucket/run\n", 6, "run_dir", "neither a path nor a URI"),
         ("  steps: 8\n", 6, None, "duplicate key"),
         ("\tsteps: 8\n", 6, None, "not valid YAML"),
         ("seed: !!python/object/apply:os.getpid []\n", 6, None, "not valid YAML"),
