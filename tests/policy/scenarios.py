@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import psutil
 import torch
 
 from ecpo_ray.policy.distribution import Decoding
@@ -16,6 +17,8 @@ from tests.models import group_of, model_settings, plain_logprobs, random_sample
 STAGES = (0, 1, 2)
 DTYPES = ("float32", "bfloat16")
 SGD = {"optimizer": "sgd", "max_grad_norm": None}
+SAME_PASSES = {"micro_batch_tokens": 40}
+"""No two groups then share a pass, so bfloat16 rounds alike on any number of ranks."""
 RL = RLSettings(temperature=0.8, max_importance_weight=1.1)
 BETA = 0.3
 
@@ -29,6 +32,11 @@ def make_learner(model, **settings):
         if seed == 2:
             learner.begin_rl()
     return learner
+
+
+def blank_learner(model, **settings):
+    """Whatever it knows of a run, it has from the state that it restores."""
+    return Learner(model, LearnerSettings(**settings), "cpu", seed=9)
 
 
 def five_groups(learner):
@@ -105,8 +113,18 @@ def two_adam_steps(learner, groups, state=None):
     return state, flat(learner.lora.parameters), update
 
 
-def on_two_ranks(rank, folder, groups_by_dtype, one_rank_state):
-    results = {}
+def resident_megabytes(rank, folder, steps):
+    learner = make_learner(model_settings(folder, dtype="bfloat16"))
+    rng, sizes = np.random.default_rng(0), []
+    for step in range(steps):
+        samples = random_samples(step, rng.integers(50, 500), rng.integers(5, 40, 4))
+        learner.sft_step(samples, lr=1e-4, seed=step)
+        sizes.append(psutil.Process().memory_info().rss / 1e6)
+    return sizes
+
+
+def on_two_ranks(rank, folder, groups_by_dtype, one_rank_states):
+    results = {"probe": make_learner(model_settings(folder)).probe_all_reduce()}
     for stage, dtype in product(STAGES, DTYPES):
         model, groups = model_settings(folder, dtype=dtype), groups_by_dtype[dtype]
 
@@ -125,17 +143,19 @@ def on_two_ranks(rank, folder, groups_by_dtype, one_rank_state):
             lambda: learner.sft_step(sft_samples()[rank::2], lr=1.0, seed=0),  # noqa: B023
         )
 
-    model, share = model_settings(folder), groups_by_dtype["float32"][rank::2]
-    for stage in STAGES:
-        results["adam", stage] = two_adam_steps(make_learner(model, zero_stage=stage), share)
-        restored = make_learner(model, zero_stage=stage)
-        results["restored", stage] = two_adam_steps(restored, share, one_rank_state)
-        results["export", stage] = (
+        share = groups[rank::2]
+        learner = make_learner(model, zero_stage=stage, **SAME_PASSES)
+        results["adam", stage, dtype] = two_adam_steps(learner, share)
+        restored = blank_learner(model, zero_stage=stage, **SAME_PASSES)
+        results["restored", stage, dtype] = two_adam_steps(restored, share, one_rank_states[dtype])
+        results["export", stage, dtype] = (
             restored.lora.export(),
             restored.logprobs(random_samples(0), Decoding()),
         )
 
-        learner = make_learner(model, zero_stage=stage)
+    model, share = model_settings(folder), groups_by_dtype["float32"][rank::2]
+    for stage in STAGES:
+        learner = make_learner(model, zero_stage=stage, **SAME_PASSES)
         poison = next(iter(learner.lora.parameters.values())).register_hook(
             lambda gradient: gradient * (float("nan") if rank == 1 else 1)
         )

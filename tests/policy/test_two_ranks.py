@@ -13,7 +13,9 @@ from tests.models import model_settings, random_samples
 from tests.policy.ranks import run_on_ranks
 from tests.policy.scenarios import (
     DTYPES,
+    SAME_PASSES,
     STAGES,
+    blank_learner,
     five_groups,
     make_learner,
     on_two_ranks,
@@ -41,9 +43,12 @@ print(json.dumps(results))
 def ran(one_rank, model_folder, tmp_path_factory):
     models = {dtype: model_settings(model_folder, dtype=dtype) for dtype in DTYPES}
     groups = {dtype: five_groups(make_learner(model)) for dtype, model in models.items()}
-    state, weights, _ = two_adam_steps(make_learner(models["float32"]), groups["float32"])
+    states, weights = {}, {}
+    for dtype, model in models.items():
+        learner = make_learner(model, **SAME_PASSES)
+        states[dtype], weights[dtype], _ = two_adam_steps(learner, groups[dtype])
     folder = tmp_path_factory.mktemp("ranks")
-    ranks = run_on_ranks(on_two_ranks, 2, folder, model_folder, groups, state)
+    ranks = run_on_ranks(on_two_ranks, 2, folder, model_folder, groups, states)
     return SimpleNamespace(models=models, groups=groups, one_rank_weights=weights, ranks=ranks)
 
 
@@ -64,28 +69,37 @@ def test_nan_on_one_rank_makes_all_skip_and_leaves_no_trace(ran, stage):
         change, update, two_steps_later = rank["nan", stage]
         assert not update.applied
         assert not change.any()
-        assert torch.equal(two_steps_later, rank["adam", stage][1])
+        assert torch.equal(two_steps_later, rank["adam", stage, "float32"][1])
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_state_moves_between_one_rank_and_two(ran, stage):
-    expected = ran.one_rank_weights
-    assert torch.allclose(ran.ranks[0]["restored", stage][1], expected, atol=2e-5)
+def test_a_state_moves_between_one_rank_and_two(ran, stage, dtype):
+    """Weights stored in bfloat16 would be up to 5e-4 off."""
+    for rank in ran.ranks:
+        restored = rank["restored", stage, dtype][1]
+        assert torch.allclose(restored, ran.one_rank_weights[dtype], atol=2e-5)
 
-    two_rank_state = ran.ranks[0]["adam", stage][0]
-    learner = make_learner(ran.models["float32"])
-    _, weights, _ = two_adam_steps(learner, ran.groups["float32"], two_rank_state)
-    assert torch.allclose(weights, ran.ranks[0]["adam", stage][1], atol=2e-5)
+    two_rank_state, expected, _ = ran.ranks[0]["adam", stage, dtype]
+    learner = blank_learner(ran.models[dtype], **SAME_PASSES)
+    _, weights, _ = two_adam_steps(learner, ran.groups[dtype], two_rank_state)
+    assert torch.allclose(weights, expected, atol=2e-5)
+
+
+def test_the_probe_finds_the_right_sum_on_each_rank(ran):
+    assert all(rank["probe"] > 0 for rank in ran.ranks)
 
 
 def test_plain_peft_in_a_new_process_reproduces_the_learner(ran, tmp_path):
     folders = [tmp_path / f"zero-{stage}" for stage in STAGES]
     for stage, folder in zip(STAGES, folders, strict=True):
-        ran.ranks[0]["export", stage][0].write(folder, ran.models["float32"])
+        ran.ranks[0]["export", stage, "float32"][0].write(folder, ran.models["float32"])
     sample = random_samples(0)[0]
     command = [sys.executable, "-c", PLAIN_PEFT, json.dumps([sample.prompt, sample.completion])]
     printed = subprocess.run(
         [*command, *folders], check=True, capture_output=True, text=True
     ).stdout
     for stage, logprobs in zip(STAGES, json.loads(printed.splitlines()[-1]), strict=True):
-        np.testing.assert_allclose(logprobs, ran.ranks[0]["export", stage][1][0], atol=1e-5)
+        np.testing.assert_allclose(
+            logprobs, ran.ranks[0]["export", stage, "float32"][1][0], atol=1e-5
+        )
