@@ -95,7 +95,8 @@ done
 status=0
 wait "$driver" || status=$?
 
-if $out_of_time && ((status == 143)); then
+# A driver that was signalled before it could save has a status other than 143, and resumes too.
+if $out_of_time && ((status != 0)); then
     if ((${SLURM_RESTART_COUNT:-0} < MAX_REQUEUES)); then
         scontrol requeue "$SLURM_JOB_ID"
     else

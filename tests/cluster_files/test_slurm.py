@@ -46,7 +46,7 @@ STAND_INS = {
         [[ $2 == *secrets* ]] && echo secret && exit
         [ "$1" = -c ] && exec test -e worker
         [ -e worker ] || exit 9
-        trap 'command -p sleep 0.2; echo saved >> events; exit 143' TERM
+        trap 'command -p sleep 0.2; echo saved >> events; exit ${STOPPED:-143}' TERM
         printf '%s\\0' "$@" > driver
         [ -n "${STATUS:-}" ] && exit "$STATUS"
         while sleep; do :; done
@@ -134,6 +134,13 @@ def test_a_signal_saves_before_ray_goes_and_the_time_limit_requeues(
     status, events = submit("train", "smoke", send=sent, SLURM_RESTART_COUNT=restarts)
     assert (status, events[:-2]) == (143, expected)
     assert sorted(events[-2:]) == ["head down", "worker down"]
+
+
+@pytest.mark.parametrize(("status", "requeued"), [(15, True), (0, False)])
+def test_the_time_limit_requeues_any_run_that_has_not_finished(submit, status, requeued):
+    """15 comes from Ray's own handler, and 0 from a run that ended just then."""
+    ended, events = submit("train", "smoke", send=signal.SIGUSR1, STOPPED=str(status))
+    assert (ended, "requeue 7" in events) == (status, requeued)
 
 
 @pytest.mark.parametrize(("broken", "words"), [("head", "did not start"), ("workers", "joined")])
