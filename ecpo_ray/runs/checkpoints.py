@@ -160,7 +160,6 @@ def _files(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, bytes]:
 def _write(folder: RunFolder, slot: _Slot, files: dict[str, bytes]) -> None:
     if folder.store.is_uri:
         for name, content in files.items():
-            folder.confirm_lease()
             folder.store.write(f"{slot}/{name}", content)
     else:
         with folder.replacing(folder.path / str(slot)) as partial:
@@ -170,9 +169,8 @@ def _write(folder: RunFolder, slot: _Slot, files: dict[str, bytes]) -> None:
 
 
 def _remove(folder: RunFolder, slot: _Slot) -> None:
-    for name in (f"{slot}/{_STATE}", str(slot)):
-        folder.confirm_lease()
-        folder.store.remove(name)
+    folder.store.remove(f"{slot}/{_STATE}")
+    folder.store.remove(str(slot))
 
 
 def _read(folder: RunFolder, slot: _Slot) -> Checkpoint:

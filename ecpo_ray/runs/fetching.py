@@ -23,7 +23,8 @@ def fetched(location: str | Path, field: str | None = None) -> Iterator[Path]:
         require_uploaded(Path(location), field)
         yield Path(location)
         return
-    scratch = Scratch()
+    with reporting_full_disk("a temporary folder"):
+        scratch = Scratch()
     try:
         with blaming_location(field):
             names = store.files()
@@ -60,7 +61,7 @@ def naming(store: Store, copy: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if renamed(str(error)) == str(error):
+        if not store.is_uri or renamed(str(error)) == str(error):
             raise
         file = error.file and renamed(str(error.file))
         raise InputError(renamed(error.problem), file, error.line, error.field) from None

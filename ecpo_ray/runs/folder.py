@@ -36,7 +36,8 @@ class RunFolder:
 
     def __init__(self, location: Path | str) -> None:
         self.store = Store(location)
-        self._scratch = Scratch() if self.store.is_uri else None
+        with reporting_full_disk("a temporary folder"):
+            self._scratch = Scratch() if self.store.is_uri else None
         self.path = path = self._scratch.path if self._scratch else Path(location)
         self.marker = path / MARKER
         self.recipe = path / "recipe.yaml"
@@ -104,7 +105,8 @@ class RunFolder:
         """Make the folder if need be, keep every other job out of it, and store it at the end."""
         with blaming_location("run_dir"):
             self.require_no_other_files()
-            self._lease = lease = Lease(self.store)
+            self._lease = lease = Lease(Store(str(self)))
+        self.store.before_change = lease.confirm
         try:
             with naming(self.store, self.path), reporting_full_disk(self.path):
                 self._open()
@@ -117,23 +119,19 @@ class RunFolder:
         finally:
             with self.saving:
                 lease.release()
-                self._lease = lease if lease.lost else None
+                if not lease.lost:
+                    self._lease, self.store.before_change = None, lambda: None
 
     def require_held(self) -> None:
         """Raises if another job has taken over. It never waits for an object store."""
         if self._lease is not None and (self._mirror is None or self._lease.lost):
             self._lease.confirm()
 
-    def confirm_lease(self) -> None:
-        """Call before each write to the store."""
-        if self._lease is not None:
-            self._lease.confirm()
-
     def sync(self) -> None:
         """Make what has been written so far outlast this machine."""
         with self.saving:
             if self._mirror is not None:
-                self._mirror.push(self.confirm_lease)
+                self._mirror.push()
                 return
             for appended in (self.metrics, self.groups):
                 with reporting_full_disk(appended), suppress(FileNotFoundError):

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from ecpo_ray.errors import InputError
+from ecpo_ray.runs.stores import Store
 
 _RAYS_FOLDER = "working_dir_files"
 
 
 def require_durable(run_dir: Path | str) -> None:
-    if isinstance(run_dir, Path) and _in_job_copy(run_dir):
+    directory = Store(run_dir).directory
+    if directory is not None and _in_job_copy(directory):
         raise InputError(
             f"{run_dir} is in the job's temporary copy of the working directory, which Ray "
             "deletes. Set run_dir to a URI, as run_dir=s3://bucket/runs/name, or to an absolute "

@@ -51,10 +51,13 @@ class Lease:
 
     def confirm(self) -> None:
         """Call before a write: nobody can take over for half a term after this returns."""
-        while not self.lost and _now() - self._renewed > self._term / 2:
+        for _ in range(_TRIES):
+            if self.lost:
+                raise RunError(f"another job has taken over {self._store}, so this one stops")
+            if _now() - self._renewed <= self._term / 2:
+                return
             self._renew(self._store)
-        if self.lost:
-            raise RunError(f"another job has taken over {self._store}, so this one stops")
+        raise RunError(f"{self._store} answers too slowly for this job to keep its lease")
 
     def release(self) -> None:
         self._released.set()

@@ -34,25 +34,23 @@ class Mirror:
                 if (content := download(self._store, name, self._path)) is not None:
                     self._sent[name] = _Sent(_stamp(self._path / name), _sha256(content))
 
-    def push(self, before_write: Callable[[], None]) -> None:
+    def push(self) -> None:
         """Other threads may go on writing. What they had written before this call is sent."""
         names = sorted(self._local_files(), key=self._order)
         for name in sorted(self._sent.keys() - names, key=self._order, reverse=True):
-            before_write()
             self._store.remove(name)
             del self._sent[name]
         for name in names:
             with suppress(FileNotFoundError):  # replaced just now; the next push sends it
-                self._send(name, before_write)
+                self._send(name)
 
-    def _send(self, name: str, before_write: Callable[[], None]) -> None:
+    def _send(self, name: str) -> None:
         stamp, sent = _stamp(self._path / name), self._sent.get(name)
         if sent is not None and sent.stamp == stamp:
             return
         content = (self._path / name).read_bytes()
         digest = _sha256(content)
         if sent is None or sent.sha256 != digest:
-            before_write()
             self._store.write(name, content)
         self._sent[name] = _Sent(stamp, digest)
 

@@ -26,6 +26,8 @@ class Store:
         self.is_uri = is_uri(location)
         self.location = checked_uri(str(location)) if self.is_uri else str(location)
         self._answering, self._retries = False, True
+        self.before_change: Callable[[], None] = lambda: None
+        """Called before each try at a write or a removal, which it stops by raising."""
 
     def __str__(self) -> str:
         return self.location
@@ -82,6 +84,8 @@ class Store:
     def _attempt(self, verb: str, name: str, action: Callable[[], Result]) -> Result:
         pauses = list(RETRY_PAUSES if self._answering and self._retries else ())
         while True:
+            if verb in ("write", "remove"):
+                self.before_change()
             try:
                 result = action()
             except (OSError, ValueError, NotImplementedError, ImportError) as error:

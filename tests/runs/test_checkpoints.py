@@ -69,3 +69,24 @@ def test_a_save_that_fails_leaves_nothing_behind(folder):
         partial.mkdir()
         raise OSError("the disk is full")
     assert sorted(folder.checkpoints.iterdir()) == before
+
+
+def test_a_newer_format_is_refused_and_not_passed_over(folder):
+    (folder.checkpoints / "rl-000002" / "state.json").write_text('{"version": 2, "other": []}')
+    with pytest.raises(InputError, match=r"rl-000002/state\.json, field version: a newer release"):
+        latest_checkpoint(folder)
+
+
+def test_the_reward_model_is_held_under_a_checksum(folder):
+    folder.reward_model.write_bytes(b"fitted")
+    save_checkpoint(folder, checkpoint("rl", 4), keep=3)
+    assert latest_checkpoint(folder).reward_model == b"fitted"
+    (folder.checkpoints / "rl-000004" / "reward_model.json").write_bytes(b"edited")
+    assert latest_checkpoint(folder).progress.step == 2
+
+
+def test_a_step_that_is_saved_again_counts_once(folder):
+    again = Checkpoint(checkpoint("rl", 2).progress, b"again", None)
+    save_checkpoint(folder, again, keep=2)
+    assert latest_checkpoint(folder) == again
+    assert [p.name for p in stored_checkpoints(folder)] == ["rl-000002-save2", "rl-000000"]

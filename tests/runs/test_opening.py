@@ -5,6 +5,7 @@ import json
 import pytest
 
 from ecpo_ray.errors import InputError
+from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.loading import load_base
 from ecpo_ray.policy.lora import Lora
 from ecpo_ray.policy.settings import LoraSettings
@@ -13,6 +14,7 @@ from ecpo_ray.runs.checkpoints import Checkpoint, Progress, save_checkpoint
 from ecpo_ray.runs.opening import opened_run
 from ecpo_ray.runs.recipe_files import load_recipe
 from tests.models import model_settings, save_model
+from tests.s3 import upload
 from tests.toy import toy_recipe
 
 
@@ -134,6 +136,15 @@ def test_an_initial_adapter_sets_the_lora_and_must_fit(prepare, tmp_path, model_
         config.write_text(json.dumps(plain | {key: value}))
         with pytest.raises(InputError, match=f"field {key}: only plain LoRA"):
             prepare(start)
+
+
+def test_an_initial_adapter_may_lie_in_a_store(uri, tmp_path, model_folder):
+    adapter = saved_adapter(tmp_path / "adapter", model_folder)
+    recipe = toy_recipe(tmp_path, model_folder)
+    with opened_run(recipe, [f"model.init_adapter={upload(adapter, uri)}"]) as opened:
+        model = opened.prepare().model
+        assert (model.lora.rank, Adapter.read(model.init_adapter)) == (4, Adapter.read(adapter))
+    assert load_recipe(str(opened.folder.recipe))[0].model.init_adapter == uri
 
 
 def test_a_folder_with_other_files_is_left_alone(prepare, tmp_path):

@@ -1,0 +1,70 @@
+"""The commands, with their folders in a real object store."""
+
+import json
+import tempfile
+
+import pytest
+
+from ecpo_ray.runs.checkpoints import latest_checkpoint
+from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.stores import Store
+from tests.cli.commands import ecpo, killed_ecpo
+from tests.handwritten import contents, handwritten, save
+from tests.runs.saving import stored
+from tests.s3 import upload
+from tests.toy import toy_recipe
+
+pytestmark = pytest.mark.slow
+
+
+def steps(metrics):
+    lines = map(json.loads, metrics.splitlines())
+    return [(line["stage"], line["step"], line.get("loss"), line.get("reward")) for line in lines]
+
+
+def test_evaluate_reads_data_from_a_store_without_torch_or_ray(bucket, tmp_path):
+    data, predictions = save(tmp_path / "data", handwritten()), tmp_path / "predictions.jsonl"
+    predictions.write_text('{"window_id": "w1", "topk": ["orla", "brant"], "certificates": []}')
+    words = ["evaluate", "--split", "all", "--predictions", predictions, "--json", "--data"]
+    remote = ecpo(*words, upload(data, bucket), PYTHONPROFILEIMPORTTIME="1")
+    assert remote.stdout == ecpo(*words, data).stdout
+    imported = {line.rpartition("|")[2].strip() for line in remote.stderr.splitlines()}
+    assert "pyarrow" in imported
+    assert not imported & {"torch", "ray"}
+
+
+def test_a_killed_run_resumes_from_s3_like_an_unbroken_local_one(bucket, tmp_path, model_folder):
+    recipe, data = toy_recipe(tmp_path, model_folder), save(tmp_path / "data", {"digest": "1"})
+    ecpo("train", recipe, f"data={data}")
+    local = RunFolder(tmp_path / "run")
+
+    run = f"{bucket}/a run"
+    words = ["train", recipe, f"run_dir={run}/", f"data={upload(data, f'{bucket}/data')}"]
+    store = Store(run)
+
+    def in_rl():
+        names = store.files("checkpoints")
+        return any(
+            name.endswith("state.json") and name > "rl-000001" and name < "s" for name in names
+        )
+
+    # Short paths, as Ray puts its sockets there.
+    with tempfile.TemporaryDirectory(dir="/tmp") as first:
+        killed_ecpo(*words, when=in_rl, TMPDIR=first)
+    assert store.read("summary.json") is None
+    with tempfile.TemporaryDirectory(dir="/tmp") as second:
+        resumed = ecpo(*words, TMPDIR=second)
+    assert "Resuming after rl step" in resumed.stderr
+
+    remote, expected = stored(run), contents(local.path)
+    for name in ("adapter/adapter_model.safetensors", "sft_adapter/adapter_model.safetensors"):
+        assert remote[name] == expected[name]
+    assert latest_checkpoint(RunFolder(run)).learner == latest_checkpoint(local).learner
+    assert steps(remote["metrics.jsonl"]) == steps(expected["metrics.jsonl"])
+    assert {name for name in expected if name.startswith("rollouts/")} < remote.keys()
+    assert not any(second.encode() in content for content in remote.values())
+
+    out = tmp_path / "out.jsonl"
+    ecpo("predict", "--run", run, "--data", f"{bucket}/data", "--split", "test", "--out", out)
+    shipped = list(json.loads(remote["summary.json"])["test"])[-1].lower()
+    assert out.read_bytes() == expected[f"predictions/test-{shipped}.jsonl"]
