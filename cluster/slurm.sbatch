@@ -33,6 +33,8 @@ RAY_TMPDIR=$(mktemp -d /tmp/ecpo-XXXXXX)
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_ADDRESS RAY_TMPDIR RAY_AUTH_TOKEN RAY_AUTH_MODE=token
 export RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1 PYTHONUNBUFFERED=1
+# Ray is stopped only after the driver has gone, so there is nothing for it to drain.
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 echo "Ray's logs are in $RAY_TMPDIR, and its metrics on ports $((port + 1)) and $((port + 2))."
 
 # shellcheck disable=SC2317,SC2329  # the trap calls it
@@ -87,8 +89,8 @@ driver=$!
 
 # Slurm signals only this script. Ray stays up until the driver has saved.
 out_of_time=false
-trap 'out_of_time=true; kill "$driver" || true' USR1
-trap 'kill "$driver" || true' TERM
+trap 'out_of_time=true; kill "$driver" 2>/dev/null || true' USR1
+trap 'kill "$driver" 2>/dev/null || true' TERM
 while kill -0 "$driver" 2>/dev/null; do
     wait "$driver" || true  # a signal ends the wait early
 done

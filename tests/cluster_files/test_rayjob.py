@@ -2,6 +2,7 @@
 
 import shlex
 
+import click
 import kubernetes_validate
 import pytest
 from ray.autoscaler._private.kuberay.autoscaling_config import (
@@ -80,6 +81,11 @@ def test_ray_start_takes_every_groups_parameters(groups):
         for group in groups
     )
     assert head["disable_usage_stats"]
+
+
+def test_ray_start_refuses_a_misspelt_parameter():
+    with pytest.raises(click.NoSuchOption):
+        start_options(["--num-cpu=0"])
 
 
 def test_every_pod_outlasts_the_time_that_a_job_has_to_save(groups):
