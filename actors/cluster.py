@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,7 @@ import ray
 from ray._private import ray_constants, services
 
 from ecpo_ray.errors import RunError
-from ecpo_ray.runs.launch import Supply
+from ecpo_ray.runs.launch import Node, Supply
 
 log = logging.getLogger("ecpo_ray.cluster")
 
@@ -22,21 +23,29 @@ _MAX_TEMP_PREFIX = 30  # Ray's socket paths must stay under 108 bytes
 
 @contextmanager
 def connected() -> Iterator[Supply]:
+    private = False
     with ExitStack() as cleanup:
+        # The driver reports a failed call itself, and need not fetch each of its results.
+        cleanup.enter_context(_environment({"RAY_IGNORE_UNHANDLED_ERRORS": "1"}))
         if not ray.is_initialized():
+            on_sigterm = signal.getsignal(signal.SIGTERM)  # Ray puts its own in place
             # RAY_ADDRESS, or what `ray start` noted. "auto" would also join another job's
             # private cluster.
             address = services.get_ray_address_from_environment(None, None)  # type: ignore[arg-type]
-            if address in (None, "local"):
+            if private := address in (None, "local"):
                 _start_private(cleanup)
             else:
                 _join(address, cleanup)
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        yield Supply(
-            cpus=sum(node.get("CPU", 0) for node in nodes),
-            gpus=sum(node.get("GPU", 0) for node in nodes),
-            largest_node_cpus=max(node.get("CPU", 0) for node in nodes),
-        )
+            signal.signal(signal.SIGTERM, on_sigterm)
+        yield Supply(live_nodes(), private)
+
+
+def live_nodes() -> list[Node]:
+    return [
+        Node(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0), node["Labels"])
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
 
 
 def _join(address: str, cleanup: ExitStack) -> None:

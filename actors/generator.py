@@ -8,24 +8,23 @@ from typing import Any
 
 import ray
 
-from actors.models import ShippedModel
-from actors.pool import Pool
+from actors.calls import Reference
+from actors.models import ModelActor, ShippedModel
+from actors.pool import Pool, Worker
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.distribution import GREEDY, Decoding
 from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
-from ecpo_ray.policy.settings import Backend
-from ecpo_ray.quiet import quieten_libraries
 from ecpo_ray.rl.groups import Member
+from ecpo_ray.rl.stream import GroupFailed
 from ecpo_ray.runs.outcomes import Tally
 
-_CALLS_AT_ONCE = {"transformers": 2, "vllm": 32}
+CALLS_AT_ONCE = {"transformers": 1, "vllm": 64}
 
 
-class Generator:
+class Generator(ModelActor):
     async def start(self, spec: SamplerSpec, model: ShippedModel) -> None:
-        quieten_libraries()
-        self._sampler = open_sampler(replace(spec, model=model.unpack()))
+        self._sampler = open_sampler(replace(spec, model=self._fetch(model)))
 
     async def load(self, adapter: Adapter) -> None:
         await self._sampler.load(adapter)
@@ -51,32 +50,54 @@ class Generator:
         return sampled.digest, [member.answer for member in sampled.members]
 
     async def close(self) -> None:
+        """vLLM has processes and files of its own to clear away."""
         self._sampler.close()
 
 
 @dataclass(frozen=True)
 class Drawn:
-    members: Any
-    """A reference."""
+    members: Reference
     tally: Tally
     version: int
+
+
+@dataclass(eq=False)
+class _Publication:
+    reference: Reference
+    digest: str
+    version: int
+    next: "_Publication | None" = None
+
+    def version_of(self, digest: str) -> int:
+        """For a generator that had acknowledged this publication, and may have had later ones."""
+        versions, later = {}, self
+        while True:
+            versions[later.digest] = later.version
+            if later.next is None:
+                break
+            later = later.next
+        if digest not in versions:
+            raise RunError(
+                f"a generator sampled from the adapter {digest}, after it had acknowledged "
+                f"{self.digest}. It is ignoring updates."
+            )
+        return versions[digest]
 
 
 class Generators:
     """Checks by its digest that every completion came from an adapter that was current."""
 
-    def __init__(self, pool: Pool, backend: Backend) -> None:
+    def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        # A deadline runs from when a call is sent, so a split is not sent all at once.
-        self._room = asyncio.Semaphore(_CALLS_AT_ONCE[backend] * len(pool.actors))
-        self._published: list[tuple[str, int]] = []
-        self._loaded = 0
-        """How many of those publications every generator has acknowledged."""
+        self._latest: _Publication | None = None
 
-    async def publish(self, adapter: Adapter, version: int) -> None:
-        self._published.append((adapter.digest, version))
-        await self.pool.call_all("load", ray.put(adapter))
-        self._loaded = len(self._published)
+    def publish(self, adapter: Adapter, version: int) -> None:
+        """Every later call samples from this adapter, or from a newer one."""
+        publication = _Publication(ray.put(adapter), adapter.digest, version)
+        if self._latest is not None:
+            self._latest.next = publication
+        self._latest = publication
+        self.pool.load(publication)
 
     async def sample(self, groups: Sequence[Sequence[Request]], decoding: Decoding) -> list[Drawn]:
         return await self._draw("sample", len(groups), groups, decoding)
@@ -89,31 +110,28 @@ class Generators:
 
     async def answers(self, calls: Sequence[Sequence[Request]]) -> list[str]:
         """Greedy answers from the adapter that was published last, in the order of the calls."""
-        loaded = self._loaded
+        try:
+            replies = await asyncio.gather(*map(self._answer, calls))
+        except GroupFailed as failure:
+            raise RunError(f"a held-out example cannot be left out, and {failure}") from None
+        return [answer for answers in replies for answer in answers]
 
-        async def answer(call: Sequence[Request]) -> Any:
-            async with self._room:
-                return await self.pool.call("answer", call)
+    async def _answer(self, requests: Sequence[Request]) -> list[str]:
+        async def answer(worker: Worker) -> list[str]:
+            loaded: _Publication = worker.loaded
+            digest, answers = await self.pool.reply(worker, worker.handle.answer.remote(requests))
+            loaded.version_of(digest)
+            return list(answers)
 
-        replies = await asyncio.gather(*map(answer, calls))
-        for digest, _ in replies:
-            self._version_of(digest, loaded)
-        return [answer for _, answers in replies for answer in answers]
+        return await self.pool.run(answer, groups=0)
 
     async def _draw(self, method: str, groups: int, *arguments: object) -> list[Drawn]:
-        loaded = self._loaded
-        with self.pool.least_busy() as actor:
-            call = getattr(actor, method).options(num_returns=1 + groups)
+        async def draw(worker: Worker) -> list[Drawn]:
+            loaded: _Publication = worker.loaded
+            call = getattr(worker.handle, method).options(num_returns=1 + groups)
             receipt, *members = call.remote(*arguments)
-            digest, tallies = await self.pool.wait(receipt)
-        version = self._version_of(digest, loaded)
-        return [Drawn(*group, version) for group in zip(members, tallies, strict=True)]
+            digest, tallies = await self.pool.reply(worker, receipt)
+            version = loaded.version_of(digest)
+            return [Drawn(*group, version) for group in zip(members, tallies, strict=True)]
 
-    def _version_of(self, digest: str, loaded: int) -> int:
-        current = dict(self._published[loaded - 1 :])
-        if digest not in current:
-            raise RunError(
-                f"a generator sampled from the adapter {digest}, after it had acknowledged "
-                f"{self._published[loaded - 1][0]}. It is ignoring updates."
-            )
-        return current[digest]
+        return await self.pool.run(draw, groups if method == "sample" else 0)

@@ -1,31 +1,27 @@
-"""The learner actor, one a DeepSpeed rank, and the driver's side of all the ranks."""
+"""The learner actor: one DeepSpeed rank."""
 
-import logging
 import os
 import socket
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import psutil
 import ray
+from ray.exceptions import ObjectLostError
 
-from actors.models import ShippedModel
-from actors.pool import Pool
+from actors.calls import Reference
+from actors.models import ModelActor, ShippedModel
 from ecpo_ray.policy.adapters import Adapter
-from ecpo_ray.quiet import quieten_libraries
-from ecpo_ray.rl.batching import share_between_ranks
 from ecpo_ray.rl.groups import Group, Member, Rewards, Sample, Update
 from ecpo_ray.rl.settings import RLSettings
-from ecpo_ray.runs.outcomes import Outcome
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.seeds import derive_seed
 
 if TYPE_CHECKING:
     from ecpo_ray.policy.learner import Learner
 
-log = logging.getLogger("ecpo_ray.learner")
 
-
-class LearnerRank:
+class LearnerRank(ModelActor):
     learner: "Learner"
 
     def rendezvous(self) -> tuple[str, int]:
@@ -37,7 +33,7 @@ class LearnerRank:
         self, recipe: Recipe, model: ShippedModel, rank: int, master: tuple[str, int]
     ) -> str | None:
         """Returns why prompts cannot be shared, if they cannot."""
-        quieten_libraries()
+        settings = self._fetch(model)
         os.environ.update(
             RANK=str(rank),
             WORLD_SIZE=str(recipe.learner.ranks),
@@ -46,26 +42,38 @@ class LearnerRank:
             MASTER_PORT=str(master[1]),
             DS_ACCELERATOR=recipe.device,
         )
+        # Gloo goes by the host's name, which often resolves to loopback.
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(one.address == ray.util.get_node_ip_address() for one in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         from ecpo_ray.policy.learner import Learner
         from ecpo_ray.policy.optimizer import join_ranks
 
-        join_ranks(recipe.device, recipe.timeouts.learn)
+        join_ranks(recipe.device, max(recipe.timeouts.start, recipe.timeouts.learn))
         self._rank = rank
-        self.learner = Learner(model.unpack(), recipe.learner, recipe.device, recipe.seed)
+        self.learner = Learner(settings, recipe.learner, recipe.device, recipe.seed)
         return self.learner.logprob_pass.fallback_reason
 
     def sft_step(self, samples: Sequence[Sample], lr: float, seed: int) -> Update:
         return self.learner.sft_step(samples, lr, derive_seed(seed, self._rank))
 
-    def rl_step(
-        self,
-        rewards: Sequence[tuple[Rewards, Mapping[str, float]]],
-        rl: RLSettings,
-        beta: float,
-        lr: float,
-        *members: Sequence[Member],
-    ) -> Update:
-        groups = [Group(group, *earned) for group, earned in zip(members, rewards, strict=True)]
+    def receive(
+        self, groups: Mapping[int, tuple[Reference, Rewards, Mapping[str, float]]]
+    ) -> list[int]:
+        """Fetch the next step's groups, and name any that are lost while no rank is waiting."""
+        self._groups, lost = [], []
+        references = [reference for reference, *_ in groups.values()]
+        ray.wait(references, num_returns=len(references), timeout=0)  # starts all the transfers
+        for position, (reference, rewards, weights) in groups.items():
+            try:
+                members: Sequence[Member] = ray.get(reference)
+                self._groups.append(Group(members, rewards, weights))
+            except ObjectLostError:
+                lost.append(position)
+        return lost
+
+    def rl_step(self, rl: RLSettings, beta: float, lr: float) -> Update:
+        groups, self._groups = self._groups, []
         return self.learner.rl_step(groups, rl, beta, lr)
 
     def begin_rl(self) -> None:
@@ -84,62 +92,8 @@ class LearnerRank:
     def restore(self, state: bytes) -> None:
         self.learner.restore(state)
 
+    def probe_all_reduce(self) -> float:
+        return self.learner.probe_all_reduce()
 
-class Learners:
-    def __init__(self, pool: Pool) -> None:
-        self.pool = pool
-        self.shares_prompts = False
-
-    async def start(self, recipe: Recipe, model: ShippedModel) -> None:
-        ranks = self.pool.actors
-        master = await self.pool.wait(ranks[0].rendezvous.remote(), "start")
-        starts = [rank.start.remote(recipe, model, n, master) for n, rank in enumerate(ranks)]
-        fallback, *_ = await self.pool.wait_all(starts, "start")
-        if fallback:
-            log.warning("warning: the learner takes the slower plain pass, as %s", fallback)
-        self.shares_prompts = recipe.learner.shared_prompt and not fallback
-
-    async def sft_step(self, samples: Sequence[Sample], lr: float, seed: int) -> Update:
-        shares = self._share(samples, [len(s.prompt) + len(s.completion) for s in samples])
-        return await self._step([rank.sft_step.remote(own, lr, seed) for rank, own in shares])
-
-    async def rl_step(
-        self, batch: Sequence[Outcome], rl: RLSettings, beta: float, lr: float
-    ) -> Update:
-        # References are top-level arguments, so Ray takes the tokens straight to each rank.
-        return await self._step(
-            [
-                rank.rl_step.remote(
-                    [(g.rewards, g.weights) for g in own], rl, beta, lr, *(g.members for g in own)
-                )
-                for rank, own in self._share(batch, [group.tally.tokens for group in batch])
-            ]
-        )
-
-    async def begin_rl(self) -> None:
-        await self.pool.call_all("begin_rl")
-
-    async def adapter(self) -> Adapter:
-        adapter: Adapter = await self.pool.wait(self.pool.actors[0].adapter.remote())
-        return adapter
-
-    async def load(self, adapter: Adapter) -> None:
-        await self.pool.call_all("load", ray.put(adapter))
-
-    async def state(self) -> bytes:
-        state: bytes = (await self.pool.call_all("state"))[0]
-        return state
-
-    async def restore(self, state: bytes) -> None:
-        await self.pool.call_all("restore", ray.put(state))
-
-    def _share(self, items: Sequence[Any], costs: Sequence[int]) -> list[tuple[Any, list[Any]]]:
-        shares = share_between_ranks(costs, len(self.pool.actors))
-        return [
-            (rank, [items[position] for position in share])
-            for rank, share in zip(self.pool.actors, shares, strict=True)
-        ]
-
-    async def _step(self, calls: list[Any]) -> Update:
-        update: Update = (await self.pool.wait_all(calls))[0]
-        return update
+    def peak_memory(self) -> int:
+        return self.learner.peak_memory()

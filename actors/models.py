@@ -1,29 +1,41 @@
-"""Carries a model that was built for the run to the actors, which cannot see the run folder."""
+"""Gets a model to the actors, which cannot see the run folder."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from actors.calls import Actor
+from ecpo_ray.policy import hub
 from ecpo_ray.policy.settings import TINY, ModelSettings
+from ecpo_ray.quiet import quieten_libraries
 from ecpo_ray.runs.preflight import Job
+from ecpo_ray.scratch import Scratch
 
 
 @dataclass(frozen=True)
 class ShippedModel:
     settings: ModelSettings
     files: Mapping[str, bytes]
-    """Empty for a model that each node can load by its name."""
+    """Of a model that was built for the run. Any other, each node loads by its name."""
 
     @classmethod
     def of(cls, job: Job) -> "ShippedModel":
         built = Path(job.model.name).iterdir() if job.recipe.model.name == TINY else ()
         return cls(job.model, {path.name: path.read_bytes() for path in built})
 
-    def unpack(self) -> ModelSettings:
-        if not self.files:
-            return self.settings
-        folder = Path(tempfile.mkdtemp(prefix="ecpo-model-"))
-        for name, content in self.files.items():
-            (folder / name).write_bytes(content)
-        return self.settings.model_copy(update={"name": str(folder)})
+
+class ModelActor(Actor):
+    def fingerprint(self) -> str:
+        return hub.fingerprint(self._model.name, self._model.revision)
+
+    def _fetch(self, shipped: ShippedModel) -> ModelSettings:
+        """The settings under which this node has the model."""
+        quieten_libraries()
+        self._model = shipped.settings
+        if shipped.files:
+            self._scratch = Scratch()
+            for name, content in shipped.files.items():
+                (self._scratch.path / name).write_bytes(content)
+            self._model = self._model.model_copy(update={"name": str(self._scratch.path)})
+        hub.fetch(self._model.name, self._model.revision)
+        return self._model

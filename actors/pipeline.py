@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
+from actors.calls import InputLost
 from actors.generator import Drawn
 from actors.scorer import CLASSIFIER
 from actors.team import Team
@@ -12,6 +14,7 @@ from ecpo_ray.errors import RunError
 from ecpo_ray.policy.distribution import Decoding
 from ecpo_ray.rl.groups import Rewards
 from ecpo_ray.rl.schedule import ExampleOrder
+from ecpo_ray.rl.stream import GroupFailed
 from ecpo_ray.runs.outcomes import Outcome
 from ecpo_ray.runs.preflight import Job
 from ecpo_ray.runs.problems import Posed
@@ -34,19 +37,32 @@ class Pipeline:
         size = self._job.recipe.generators.groups_per_call
         groups: list[Awaitable[Outcome]] = []
         for first in range(0, len(indices), size):
-            posed = [self._pose(index) for index in indices[first : first + size]]
-            requests = [one.requests() for one in posed]
-            call = asyncio.ensure_future(self._team.generators.sample(requests, self._decoding))
-            groups += [self._follow(one, call, place) for place, one in enumerate(posed)]
+            posed = {index: self._pose(index) for index in indices[first : first + size]}
+            call = asyncio.ensure_future(self._sample(*posed.values()))
+            groups += [self._follow(*one, call, place) for place, one in enumerate(posed.items())]
         return groups
+
+    async def deliver(self, batch: Sequence[Outcome]) -> list[int]:
+        return await self._team.learner.receive(batch)
 
     def _pose(self, index: int) -> Posed:
         seed = derive_seed(self._job.recipe.seed, "rl", index)
         return self._job.problems.pose(self._order[index], seed, self._rl.group_size)
 
-    async def _follow(self, posed: Posed, call: Awaitable[list[Drawn]], place: int) -> Outcome:
+    async def _sample(self, *posed: Posed) -> list[Drawn]:
+        return await self._team.generators.sample([one.requests() for one in posed], self._decoding)
+
+    async def _follow(
+        self, index: int, posed: Posed, call: Awaitable[list[Drawn]], place: int
+    ) -> Outcome:
+        for attempt in range(self._job.recipe.faults.attempts):
+            drawn = (await self._sample(posed))[0] if attempt else (await call)[place]
+            with suppress(InputLost):
+                return await self._judge(index, posed, drawn)
+        raise GroupFailed("its completions kept being lost with the nodes that sampled them")
+
+    async def _judge(self, index: int, posed: Posed, drawn: Drawn) -> Outcome:
         team, problem = self._team, posed.problem
-        drawn = (await call)[place]
         verdict: Verdict = await team.verifiers.call("verify", problem.context, drawn.members)
 
         retried = 0
@@ -63,6 +79,7 @@ class Pipeline:
             "score", problem.context, problem.prompts, drawn.members, verdict
         )
         return Outcome(
+            index=index,
             posed=posed,
             version=drawn.version,
             rewards=self._checked(posed, {**verdict.rewards, **scores}),

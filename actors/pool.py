@@ -1,71 +1,309 @@
-"""The actors of one role: starting them, choosing the least busy, and waiting with a deadline."""
+"""The actors of one role: a queue before them, replacement when one fails, and resizing."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import RayError, RayTaskError
 
+from actors.calls import ActorDied, ActorFailed, Deadline, Handle, Reference, reply
+from actors.placement import Placement, notices
 from ecpo_ray.errors import RunError
-from ecpo_ray.quiet import quiet_variables
+from ecpo_ray.rl.load import Meter
+from ecpo_ray.rl.stream import GroupFailed
+from ecpo_ray.runs.incidents import Incident, Incidents
 from ecpo_ray.runs.launch import Role
-from ecpo_ray.runs.pool_settings import TimeoutSettings
+from ecpo_ray.runs.live import ActorState, ActorStatus, Whereabouts
+from ecpo_ray.runs.recipe import Recipe
 
-Handle = Any
-"""A Ray actor. Its methods are made at run time."""
+log = logging.getLogger("ecpo_ray.pool")
+
+T = TypeVar("T")
+
+_PULSE_SECONDS = 1
+_CLOSE = Deadline("close", 15)
+
+
+@dataclass(frozen=True)
+class Duty:
+    """What a pool's actors are, and how they are used."""
+
+    kind: type
+    start_arguments: tuple[object, ...]
+    deadline: Deadline
+    calls_at_once: int = 1
+
+
+@dataclass(eq=False)
+class Worker:
+    handle: Handle
+    slot: int
+    who: str
+    replaces: Incident | None
+    failed_starts: int
+    state: ActorState = "unplaced"
+    whereabouts: Whereabouts | None = None
+    calls: int = 0
+    loaded: Any = None
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+    keeper: asyncio.Task[None] = field(init=False)
 
 
 class Pool:
-    def __init__(self, name: str, kind: type, role: Role, timeouts: TimeoutSettings) -> None:
-        """Constructors do nothing; each actor's `start` does, so that its error is raised here."""
-        self._name, self._timeouts = name, timeouts
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(role.threads))
-        remote: Any = ray.remote(kind)
-        placed = remote.options(
-            num_cpus=role.cpus,
-            num_gpus=role.gpus,
-            runtime_env={"env_vars": quiet_variables() | threads},
-        )
-        self.actors: list[Handle] = [placed.remote() for _ in range(role.count)]
-        self._calls = [0] * role.count
+    """Calls queue here and not in the actors. So a deadline runs only while an actor has the call,
+    a new actor takes over the backlog at once, and a lost one takes only its own calls with it.
+    """
 
-    @contextmanager
-    def least_busy(self) -> Iterator[Handle]:
-        chosen = self._calls.index(min(self._calls))
-        self._calls[chosen] += 1
-        try:
-            yield self.actors[chosen]
-        finally:
-            self._calls[chosen] -= 1
+    def __init__(
+        self, role: Role, duty: Duty, placement: Placement, recipe: Recipe, incidents: Incidents
+    ) -> None:
+        self.role, self._duty, self._placement, self._incidents = role, duty, placement, incidents
+        self._attempts = recipe.faults.attempts
+        self._start = Deadline("start", recipe.timeouts.start)
+        self._workers: list[Worker] = []
+        self._queue = deque[asyncio.Future[Worker]]()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._cargo: Any = None
+        self.running = False
+        self._broken: RunError | None = None
+        self.meter = Meter()
+
+    @property
+    def size(self) -> int:
+        return sum(worker.state != "draining" for worker in self._workers)
+
+    @property
+    def queue(self) -> int:
+        return sum(not waiter.done() for waiter in self._queue)
+
+    @property
+    def actors(self) -> list[ActorStatus]:
+        return [ActorStatus(state=w.state, at=w.whereabouts) for w in self._workers]
+
+    async def start(self) -> None:
+        self.resize(self.role.count)
+        await self.settled()
+        self.running = True
+
+    async def settled(self) -> None:
+        """Returns when every actor could take a call."""
+        while not (self._broken or all(map(self._is_fit, self._workers))):
+            await asyncio.sleep(0.02)
+        if self._broken:
+            raise self._broken
+
+    def resize(self, count: int) -> None:
+        """An actor that goes finishes its calls first. Those that have not started go before it."""
+        for worker in self._workers:
+            if worker.state == "draining" and self.size < count:
+                worker.state = "ready"
+        taken = {worker.slot for worker in self._workers}
+        free = (slot for slot in itertools.count() if slot not in taken)
+        for slot in itertools.islice(free, max(0, count - self.size)):
+            self._add(slot)
+        staying = [worker for worker in self._workers if worker.state != "draining"]
+        for worker in sorted(staying, key=lambda w: (w.state != "ready", w.slot))[count:]:
+            if worker.state == "ready":
+                worker.state = "draining"
+                worker.woken.set()
+            else:
+                self._remove(worker)
+        self._dispatch()
+
+    def load(self, cargo: Any) -> None:
+        """Each actor, a later one too, gets no work until it has loaded `cargo.reference`."""
+        self._cargo = cargo
+        for worker in self._workers:
+            worker.woken.set()
 
     async def call(self, method: str, *arguments: object) -> Any:
-        """On the least busy actor."""
-        with self.least_busy() as actor:
-            return await self.wait(getattr(actor, method).remote(*arguments))
+        """For one group, on the least busy actor."""
+        return await self.run(
+            lambda worker: self.reply(worker, getattr(worker.handle, method).remote(*arguments))
+        )
 
-    async def call_all(self, method: str, *arguments: object) -> list[Any]:
-        calls = [getattr(actor, method).remote(*arguments) for actor in self.actors]
-        return await self.wait_all(calls, "start" if method == "start" else "call")
+    async def call_all(self, method: str) -> list[Any]:
+        """In the order of `actors`, past the queue, and with no second attempt."""
+        calls = (self.reply(w, getattr(w.handle, method).remote()) for w in self._workers)
+        return await asyncio.gather(*calls)
 
-    async def wait_all(self, references: list[Any], timeout: str = "call") -> list[Any]:
-        return await asyncio.gather(*(self.wait(reference, timeout) for reference in references))
+    async def run(self, work: Callable[[Worker], Awaitable[T]], groups: int = 1) -> T:
+        """Do `work` on one actor after another, until one succeeds or the attempts are spent."""
+        for attempt in range(self._attempts):
+            worker = await self._take(first_in_line=attempt > 0)
+            try:
+                # An actor goes on with a call that nobody waits for, and stays taken until then.
+                return await asyncio.shield(self._spawn(self._do(work, worker, groups)))
+            except ActorFailed as failure:
+                last = failure
+        raise GroupFailed(str(last))
 
-    async def wait(self, reference: Any, timeout: str = "call") -> Any:
-        seconds = getattr(self._timeouts, "learn" if timeout == "call" else timeout)
+    async def reply(self, worker: Worker, call: Reference) -> Any:
+        return await reply(call, worker.who, self._duty.deadline)
+
+    async def close(self) -> None:
+        closing = [self._close(w) for w in self._workers if w.state in ("ready", "draining")]
+        for task in self._tasks:
+            task.cancel()
         try:
-            return await asyncio.wait_for(reference, seconds)
-        except RayError as error:
-            cause = error.cause if isinstance(error, RayTaskError) else None
-            problem = cause if isinstance(cause, RunError) else f"a {self._name} failed: {error}"
-            raise RunError(str(problem)) from error
-        except TimeoutError:
-            raise RunError(
-                f"a {self._name} did not answer within timeouts.{timeout} ({seconds:g} s). "
-                "`ray status` shows whether it is still waiting for resources."
-            ) from None
+            await asyncio.gather(*closing, *self._tasks, return_exceptions=True)
+        finally:
+            for worker in list(self._workers):
+                self._remove(worker)
 
-    def kill(self) -> None:
-        for actor in self.actors:
-            ray.kill(actor)
+    async def _take(self, first_in_line: bool) -> Worker:
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        (self._queue.appendleft if first_in_line else self._queue.append)(waiter)
+        self._dispatch()
+        try:
+            return await waiter
+        except asyncio.CancelledError:
+            if not waiter.cancelled() and waiter.exception() is None:
+                self._give_back(waiter.result())
+            self._dispatch()
+            raise
+
+    async def _do(self, work: Callable[[Worker], Awaitable[T]], worker: Worker, groups: int) -> T:
+        try:
+            result = await work(worker)
+            self.meter.groups += groups
+            return result
+        except ActorFailed as failure:
+            self._replace(worker, failure)
+            raise
+        finally:
+            self._give_back(worker)
+
+    def _give_back(self, worker: Worker) -> None:
+        worker.calls -= 1
+        if worker.state == "draining":
+            worker.woken.set()
+        self._dispatch()
+
+    def _is_fit(self, worker: Worker) -> bool:
+        return worker.state == "ready" and worker.loaded is self._cargo
+
+    def _dispatch(self) -> None:
+        fit = list(filter(self._is_fit, self._workers))
+        while self._queue:
+            worker = min(fit, key=lambda w: w.calls, default=None)
+            if self._queue[0].done():
+                self._queue.popleft()
+            elif self._broken:
+                self._queue.popleft().set_exception(self._broken)
+            elif worker and worker.calls < self._duty.calls_at_once:
+                worker.calls += 1
+                self._queue.popleft().set_result(worker)
+            else:
+                break
+        calls = [w.calls for w in self._workers if w.state in ("ready", "draining")]
+        busy = sum(map(bool, calls))
+        self.meter.set(ready=len(calls), busy=busy, running=sum(calls), queued=len(self._queue))
+
+    def _add(self, slot: int, replaces: Incident | None = None, failed_starts: int = 0) -> None:
+        handle = self._placement.launch(self.role, self._duty.kind, slot)
+        worker = Worker(handle, slot, f"a {self.role.name}", replaces, failed_starts)
+        self._workers.append(worker)
+        worker.keeper = self._spawn(self._keep(worker))
+
+    def _remove(self, worker: Worker) -> None:
+        self._workers.remove(worker)
+        worker.keeper.cancel()
+        ray.kill(worker.handle)
+
+    async def _keep(self, worker: Worker) -> None:
+        """An actor's whole life."""
+        try:
+            await self._bring_up(worker)
+            while worker.state == "ready" or worker.calls:
+                worker.woken.clear()
+                await self._catch_up(worker)
+                try:
+                    await asyncio.wait_for(worker.woken.wait(), _PULSE_SECONDS)
+                except TimeoutError:
+                    if not worker.calls:
+                        await self.reply(worker, worker.handle.whereabouts.remote())
+            self._spawn(self._close(worker))
+            self._workers.remove(worker)
+            self._dispatch()
+        except (ActorFailed, RunError) as failure:
+            self._replace(worker, failure)
+
+    async def _bring_up(self, worker: Worker) -> None:
+        worker.whereabouts = await self._placed(worker)
+        worker.state, worker.who = "starting", f"{worker.who} on {worker.whereabouts.address}"
+        started = worker.handle.start.remote(*self._duty.start_arguments)
+        await reply(started, worker.who, self._start)
+        await self._catch_up(worker)
+        worker.state, worker.failed_starts = "ready", 0
+        if worker.replaces is not None:
+            self._incidents.recovered(worker.replaces)
+        self._dispatch()
+
+    async def _placed(self, worker: Worker) -> Whereabouts:
+        """Its wait is what the autoscaler sees. It ends only if the run cannot go on meanwhile."""
+        forever = replace(self._start, seconds=float("inf"))
+        asked = self._spawn(reply(worker.handle.whereabouts.remote(), worker.who, forever))
+        notice_due, needed_since = notices(), time.monotonic()
+        while not (await asyncio.wait([asked], timeout=_PULSE_SECONDS))[0]:
+            if self.running and self._can_go_on(without=worker):
+                needed_since = time.monotonic()
+            elif time.monotonic() - needed_since > self._start.seconds:
+                lack = self._placement.shortfall(replace(self.role, count=1))
+                self._break(f"within timeouts.start, no room was found for {lack}.")
+                await asyncio.Future()
+            elif self.running and time.monotonic() - needed_since > 15 and notice_due():
+                log.info("Waiting for %s", self._placement.shortfall(replace(self.role, count=1)))
+        whereabouts: Whereabouts = asked.result()
+        return whereabouts
+
+    async def _catch_up(self, worker: Worker) -> None:
+        while (cargo := self._cargo) is not worker.loaded:
+            await self.reply(worker, worker.handle.load.remote(cargo.reference))
+            worker.loaded = cargo
+            self._dispatch()
+
+    def _replace(self, worker: Worker, failure: Exception) -> None:
+        if worker not in self._workers:
+            return
+        self._remove(worker)
+        if worker.state == "ready":
+            self._add(worker.slot, self._incidents.began(self.role.name, failure))
+        elif worker.state != "draining":
+            worth_a_try = self.running or isinstance(failure, ActorDied)
+            if worth_a_try and worker.failed_starts + 1 < self._attempts:
+                incident = worker.replaces or self._incidents.began(self.role.name, failure)
+                self._add(worker.slot, incident, worker.failed_starts + 1)
+            elif self.running and self._can_go_on(without=worker):
+                log.warning("warning: going on with one %s fewer, as %s", self.role.name, failure)
+            else:
+                self._break(f"a {self.role.name} could not start, as {failure}")
+        self._dispatch()
+
+    def _can_go_on(self, without: Worker) -> bool:
+        return any(w.state in ("starting", "ready") for w in self._workers if w is not without)
+
+    def _break(self, problem: str) -> None:
+        self._broken = RunError(problem)
+        self._dispatch()
+
+    async def _close(self, worker: Worker) -> None:
+        try:
+            if hasattr(self._duty.kind, "close"):
+                with suppress(ActorFailed):
+                    await reply(worker.handle.close.remote(), worker.who, _CLOSE)
+        finally:
+            ray.kill(worker.handle)
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from actors.calls import Actor
 from ecpo_ray.rl.groups import Member
 from ecpo_ray.tasks import protocol
 from ecpo_ray.tasks.protocol import Components, Prompt, Verdict
@@ -10,7 +11,7 @@ from ecpo_ray.tasks.protocol import Components, Prompt, Verdict
 CLASSIFIER = "classifier"
 
 
-class Scorer:
+class Scorer(Actor):
     def start(self, scorer: protocol.Scorer[Any] | None, classifier: str | None) -> None:
         self._scorer = scorer
         self._classifier = None

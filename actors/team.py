@@ -1,56 +1,71 @@
 """All the actors of a run: started together, and never left behind."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Awaitable
 
-from actors.generator import Generator, Generators
-from actors.learner import LearnerRank, Learners
+import ray
+
+from actors.calls import Deadline
+from actors.generator import CALLS_AT_ONCE, Generator, Generators
 from actors.models import ShippedModel
-from actors.pool import Pool
+from actors.placement import Placement
+from actors.pool import Duty, Pool
+from actors.ranks import Learners
 from actors.scorer import Scorer
 from actors.verifier import Verifier
-from ecpo_ray.errors import RunError
-from ecpo_ray.runs.launch import Plan, Role, sampler_spec
+from ecpo_ray.runs.incidents import Incidents
+from ecpo_ray.runs.launch import Role, Supply, plan_launch, sampler_spec
 from ecpo_ray.runs.preflight import Job
 
-_CLOSE_SECONDS = 15
 
-
-@dataclass(frozen=True)
 class Team:
-    generators: Generators
-    verifiers: Pool
-    scorer: Pool
-    learner: Learners
+    def __init__(self, job: Job, supply: Supply, incidents: Incidents) -> None:
+        recipe, plan = job.recipe, plan_launch(job.recipe, supply)
+        self.placement = Placement(plan, supply, recipe.timeouts)
+        model = ray.put(ShippedModel.of(job))
+        generate = Deadline("generate", recipe.timeouts.generate)
+        verify = Deadline("verify", recipe.timeouts.verify)
 
+        def pool(role: Role, duty: Duty) -> Pool:
+            return Pool(role, duty, self.placement, recipe, incidents)
 
-@asynccontextmanager
-async def assembled(job: Job, plan: Plan) -> AsyncIterator[Team]:
-    recipe, model = job.recipe, ShippedModel.of(job)
-    with ExitStack() as cleanup:
-
-        def pool(name: str, kind: type, role: Role) -> Pool:
-            started = Pool(name, kind, role, recipe.timeouts)
-            cleanup.callback(started.kill)
-            return started
-
-        team = Team(
-            Generators(pool("generator", Generator, plan.generators), recipe.generators.backend),
-            pool("verifier", Verifier, plan.verifiers),
-            pool("scorer", Scorer, plan.scorer),
-            Learners(pool("learner rank", LearnerRank, plan.learner)),
+        sampler = (sampler_spec(recipe, job.model), model)
+        at_once = CALLS_AT_ONCE[recipe.generators.backend]
+        self.generators = Generators(
+            pool(plan.generators, Duty(Generator, sampler, generate, at_once))
         )
-        await asyncio.gather(
-            team.generators.pool.call_all("start", sampler_spec(recipe, job.model), model),
-            team.verifiers.call_all("start", job.task.verifier()),
-            team.scorer.call_all("start", job.task.scorer(), recipe.scorer.classifier),
-            team.learner.start(recipe, model),
+        self.verifiers = pool(plan.verifiers, Duty(Verifier, (job.task.verifier(),), verify))
+        self.scorer = pool(
+            plan.scorer, Duty(Scorer, (job.task.scorer(), recipe.scorer.classifier), verify)
         )
+        self.learner = Learners(self.placement, recipe, model)
+
+    async def start(self) -> None:
+        """After `placement.reserve`."""
+        generators, learner = self.generators.pool.start, self.learner.start_first
+
+        async def on_one_gpu() -> None:
+            # vLLM measures the free memory as it starts, which nothing else may be changing.
+            await learner()
+            await generators()
+
+        models = [on_one_gpu()] if self.placement.plan.colocated else [generators(), learner()]
+        await _all_or_none(*models, self.scorer.start(), self.verifiers.start())
+
+    async def aclose(self) -> None:
+        self.learner.kill()
         try:
-            yield team
+            pools = (self.generators.pool, self.verifiers, self.scorer)
+            await asyncio.gather(*(pool.close() for pool in pools))
         finally:
-            # vLLM has processes and files of its own to clear away.
-            with suppress(RunError, TimeoutError):
-                await asyncio.wait_for(team.generators.pool.call_all("close"), _CLOSE_SECONDS)
+            self.placement.release()
+
+
+async def _all_or_none(*starts: Awaitable[None]) -> None:
+    tasks = [asyncio.ensure_future(start) for start in starts]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

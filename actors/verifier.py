@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from actors.calls import Actor
 from ecpo_ray.rl.groups import Member
 from ecpo_ray.tasks import protocol
 
 
-class Verifier:
+class Verifier(Actor):
     def start(self, verifier: protocol.Verifier[Any]) -> None:
         self._verifier = verifier
 

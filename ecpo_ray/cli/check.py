@@ -1,12 +1,16 @@
-"""`ecpo check`: find what is wrong with a data set or a recipe, without starting anything."""
+"""`ecpo check`: find what is wrong with a data set or a recipe."""
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ecpo_ray.errors import InputError
+from ecpo_ray.uris import is_uri
+
+if TYPE_CHECKING:
+    from ecpo_ray.runs.preflight import Job
 
 
 def check(
@@ -16,14 +20,21 @@ def check(
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[key=value]...", help="For a recipe.")
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also try the recipe's actors on the cluster.")
+    ] = False,
 ) -> None:
-    """Validate a data set; or a recipe, with its data, its model and every prompt's length."""
-    if not Path(target).is_dir():
-        _check_recipe(target, overrides or [])
-    elif overrides:
-        raise InputError(f"a data set takes no settings; leave out {overrides[0]!r}")
+    """Validate a data set; or a recipe, with its data and model, and show its plan."""
+    if not (is_uri(target) or Path(target).is_dir()):
+        _check_recipe(target, overrides or [], live)
+    elif overrides or live:
+        word = overrides[0] if overrides else "--live"
+        raise InputError(f"a data set takes no settings; leave out {word!r}")
     else:
-        report(Path(target))
+        from ecpo_ray.runs.fetching import fetched
+
+        with fetched(target) as folder:
+            report(folder)
 
 
 def report(folder: Path) -> None:
@@ -38,7 +49,7 @@ def report(folder: Path) -> None:
         typer.echo(f"warning: {warning}", err=True)
 
 
-def _check_recipe(name: str, overrides: list[str]) -> None:
+def _check_recipe(name: str, overrides: list[str], live: bool) -> None:
     from ecpo_ray.runs.opening import opened_run
 
     with (
@@ -46,12 +57,27 @@ def _check_recipe(name: str, overrides: list[str]) -> None:
         opened_run(name, overrides, Path(scratch)) as run,
     ):
         job = run.prepare()
-    recipe, rl = job.recipe, job.recipe.rl
-    typer.echo(
-        f"Model: {recipe.model.name}, on {recipe.device}\n"
-        f"SFT: {job.sft_steps} steps of {recipe.sft.batch_size} demonstrations\n"
-        f"RL: {rl.steps} steps of {rl.groups_per_step} groups of {rl.group_size}\n"
-        f"Actors: generators {recipe.generators.count} ({recipe.generators.backend}), "
-        f"verifiers {recipe.verifiers.count}, scorer 1, learner ranks {recipe.learner.ranks}\n"
-        f"Run folder: {recipe.run_dir}"
-    )
+        typer.echo(_plan(job))
+        if live:
+            from actors.rehearsal import rehearse
+
+            rehearse(job, Path(scratch), typer.echo)
+
+
+def _plan(job: "Job") -> str:
+    from ecpo_ray.runs.launch import plan_launch
+    from ecpo_ray.runs.memory import estimate_memory
+
+    recipe, rl, verifiers = job.recipe, job.recipe.rl, job.recipe.verifiers
+    lines = [
+        f"Model: {recipe.model.name}, on {recipe.device}, sampled by {recipe.generators.backend}",
+        f"SFT: {job.sft_steps} steps of {recipe.sft.batch_size} demonstrations",
+        f"RL: {rl.steps} steps of {rl.groups_per_step} groups of {rl.group_size}",
+        f"Run folder: {recipe.run_dir}",
+        plan_launch(recipe),
+    ]
+    if verifiers.most > verifiers.count:
+        lines.append(f"  up to {verifiers.most} verifiers while they have a backlog")
+    if recipe.device == "cuda":
+        lines.append(estimate_memory(recipe, job.model))
+    return "\n".join(map(str, lines))

@@ -9,6 +9,8 @@ from ecpo_ray.cli.check import check
 from ecpo_ray.cli.evaluate import evaluate
 from ecpo_ray.cli.predict import predict
 from ecpo_ray.cli.prepare import prepare
+from ecpo_ray.cli.scale import scale
+from ecpo_ray.cli.status import status
 from ecpo_ray.cli.train import train
 from ecpo_ray.errors import InputError, RunError
 from ecpo_ray.quiet import quieten_libraries
@@ -23,6 +25,8 @@ app = typer.Typer(
 app.command()(prepare)
 app.command()(check)
 app.command()(train)
+app.command()(status)
+app.command()(scale)
 app.command()(predict)
 app.command()(evaluate)
 

@@ -1,6 +1,6 @@
 """Tables for a terminal or a log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
 
@@ -11,19 +11,22 @@ def metrics_table(rows: Mapping[str, Mapping[str, float]]) -> str:
     `rows` maps a method's name to its metrics. A metric that a method lacks shows as a dash.
     """
     names = list(dict.fromkeys(name for metrics in rows.values() for name in metrics))
-    labels = _padded(["metric", *names], right=False)
-    columns = [
-        _padded([method, *(_number(metrics.get(name)) for name in names)], right=True)
-        for method, metrics in rows.items()
-    ]
-    return "\n".join("  ".join(line) for line in zip(labels, *columns, strict=True))
+    lines = [[name, *(_number(metrics.get(name)) for metrics in rows.values())] for name in names]
+    return text_table([["metric", *rows], *lines])
+
+
+def text_table(lines: Sequence[Sequence[str]]) -> str:
+    """The first column to the left, and the others to the right."""
+    by_column = enumerate(zip(*lines, strict=True))
+    columns = [_padded(cells, right=position > 0) for position, cells in by_column]
+    return "\n".join("  ".join(line) for line in zip(*columns, strict=True))
 
 
 def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:z.3f}"
 
 
-def _padded(cells: list[str], *, right: bool) -> list[str]:
+def _padded(cells: Sequence[str], *, right: bool) -> list[str]:
     width = max(map(cell_len, cells))
     gaps = [" " * (width - cell_len(cell)) for cell in cells]
     return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]

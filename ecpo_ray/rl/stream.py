@@ -1,13 +1,17 @@
 """Turns groups that finish in any order into batches of bounded staleness."""
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.rl.settings import RLSettings
+
+Reason = Literal["stale", "tied", "failed"]
+
+_RECENT = 100
 
 
 class Finished(Protocol):
@@ -23,6 +27,27 @@ class Finished(Protocol):
 G = TypeVar("G", bound=Finished)
 
 
+class Stages(Protocol[G]):
+    """What lies before the stream, and after it."""
+
+    def launch(self, indices: Sequence[int]) -> Sequence[Awaitable[G]]:
+        """Start the groups at these places in the order of examples."""
+
+    async def deliver(self, batch: Sequence[G]) -> Collection[int]:
+        """Hand a batch to the learner. Returns the positions of groups that were lost meanwhile."""
+
+
+class GroupFailed(Exception):
+    """A stage gave up on a group. It is dropped: a failure is never a reward."""
+
+
+@dataclass(frozen=True)
+class Drop:
+    group: int
+    reason: Reason
+    detail: str = ""
+
+
 @dataclass(frozen=True)
 class Position:
     """A place in the endless order of examples, from which a stream can go on."""
@@ -35,27 +60,34 @@ class Position:
 class GroupStream(Generic[G]):
     """Bounds staleness twice: by admitting few groups ahead, and by dropping late ones.
 
-    `launch` starts the groups with the given indices in the order of examples. `version` gives
-    the number of updates that the learner has made.
+    `version` gives the number of updates that the learner has made.
     """
 
     def __init__(
         self,
-        launch: Callable[[Sequence[int]], Sequence[Awaitable[G]]],
+        stages: Stages[G],
         version: Callable[[], int],
         settings: RLSettings,
         position: Position,
+        max_failed_share: float,
     ) -> None:
-        self._launch, self._version, self._settings = launch, version, settings
+        self._stages, self._version, self._settings = stages, version, settings
         self._next, self._redo = position.next, list(position.unfinished)
         self._in_flight: dict[int, asyncio.Future[G]] = {}
         self._ready: dict[int, G] = {}
-        self.dropped = Counter[str]()
-        """Groups dropped while the latest batch filled, by reason: `stale` or `tied`."""
+        self._failed = deque[bool](maxlen=_RECENT)
+        self._max_failed_share = max_failed_share
+        self.dropped: list[Drop] = []
+        """While the latest batch filled."""
 
     @property
     def position(self) -> Position:
         return Position(self._next, tuple(sorted([*self._redo, *self._in_flight, *self._ready])))
+
+    @property
+    def waiting(self) -> int:
+        """Groups that only the learner has yet to take."""
+        return len(self._ready) + sum(future.done() for future in self._in_flight.values())
 
     async def batches(self, count: int) -> AsyncGenerator[list[G], None]:
         """Asking for a batch says that the update from the one before has been published."""
@@ -69,18 +101,26 @@ class GroupStream(Generic[G]):
 
     async def _fill(self, ahead: int) -> list[G]:
         size = self._settings.groups_per_step
-        self.dropped.clear()
+        self.dropped = []
         while True:
             self._collect()
+            self._discard()
             self._admit(ahead * size - len(self._in_flight) - len(self._ready))
-            if len(self._ready) >= size:
-                return [self._ready.pop(index) for index in sorted(self._ready)[:size]]
-            # Lockstep replaces dropped groups in whole rounds, so that timing changes nothing.
-            lockstep = self._settings.max_staleness == 0
-            await asyncio.wait(
-                self._in_flight.values(),
-                return_when=asyncio.FIRST_EXCEPTION if lockstep else asyncio.FIRST_COMPLETED,
-            )
+            if len(self._ready) < size:
+                # Lockstep replaces dropped groups in whole rounds, so that timing changes nothing.
+                lockstep = self._settings.max_staleness == 0
+                await asyncio.wait(
+                    self._in_flight.values(),
+                    return_when=asyncio.FIRST_EXCEPTION if lockstep else asyncio.FIRST_COMPLETED,
+                )
+                continue
+            oldest = sorted(self._ready)[:size]
+            lost = await self._stages.deliver([self._ready[index] for index in oldest])
+            if not lost:
+                return [self._ready.pop(index) for index in oldest]
+            for position in lost:
+                del self._ready[oldest[position]]
+                self._redo.append(oldest[position])
 
     def _admit(self, count: int) -> None:
         if count <= 0:
@@ -89,25 +129,35 @@ class GroupStream(Generic[G]):
         fresh = range(self._next, self._next + count - len(redone))
         self._next = fresh.stop
         indices = [*redone, *fresh]
-        for index, group in zip(indices, self._launch(indices), strict=True):
+        for index, group in zip(indices, self._stages.launch(indices), strict=True):
             self._in_flight[index] = asyncio.ensure_future(group)
 
     def _collect(self) -> None:
-        settings = self._settings
-        for index, future in list(self._in_flight.items()):
-            if future.done():
-                self._ready[index] = future.result()
-                del self._in_flight[index]
+        for index in [index for index, future in self._in_flight.items() if future.done()]:
+            try:
+                self._ready[index] = self._in_flight.pop(index).result()
+                self._failed.append(False)
+            except GroupFailed as failure:
+                self._failed.append(True)
+                self.dropped.append(Drop(index, "failed", str(failure)))
+                if sum(self._failed) / _RECENT > self._max_failed_share:
+                    raise RunError(
+                        f"{sum(self._failed)} of the last {len(self._failed)} groups failed, more "
+                        f"than faults.max_failed_share allows. The last time, {failure}"
+                    ) from None
 
+    def _discard(self) -> None:
+        settings = self._settings
         for index, group in list(self._ready.items()):
             stale = self._version() - group.version > settings.max_staleness
             if stale or (settings.dynamic_sampling and group.tied):
-                self.dropped["stale" if stale else "tied"] += 1
+                self.dropped.append(Drop(index, "stale" if stale else "tied"))
                 del self._ready[index]
 
-        if self.dropped["tied"] > settings.dynamic_sampling_cap * settings.groups_per_step:
+        tied = sum(drop.reason == "tied" for drop in self.dropped)
+        if tied > settings.dynamic_sampling_cap * settings.groups_per_step:
             raise RunError(
-                f"dynamic sampling discarded {self.dropped['tied']} groups in one step because "
+                f"dynamic sampling discarded {tied} groups in one step because "
                 "all their completions had the same reward. The policy solves every example or "
                 "none, or the reward is constant: check the rollouts, or raise "
                 "rl.temperature or rl.dynamic_sampling_cap."

@@ -1,13 +1,15 @@
 """What the driver knows of a scored group: ids, a version and small statistics, but no tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import get_args
 
 import numpy as np
 
 from ecpo_ray.rl.advantages import is_tied, weighted_sum
 from ecpo_ray.rl.groups import Member, Rewards
+from ecpo_ray.rl.stream import Drop, Reason
 from ecpo_ray.runs.problems import Posed
 
 
@@ -35,6 +37,8 @@ class Tally:
 
 @dataclass(frozen=True)
 class Outcome:
+    index: int
+    """Its place in the order of examples."""
     posed: Posed
     version: int
     """The oldest policy version among the members."""
@@ -44,15 +48,17 @@ class Outcome:
     retried: int
     """Completions that were sampled again."""
     tally: Tally
-    members: object
-    """A reference, which only actors resolve."""
+    members: Awaitable[Sequence[Member]]
+    """A reference, which the driver resolves only to store rollouts."""
 
     @property
     def tied(self) -> bool:
         return is_tied(weighted_sum(self.rewards, self.weights))
 
 
-def batch_metrics(batch: Sequence[Outcome], version: int, seconds: float) -> dict[str, float]:
+def batch_metrics(
+    batch: Sequence[Outcome], dropped: Sequence[Drop], version: int, seconds: float
+) -> dict[str, float]:
     """`version` is the learner's before its update."""
     members = sum(len(group.valid) for group in batch)
     completion_tokens = sum(group.tally.completion_tokens for group in batch)
@@ -68,6 +74,7 @@ def batch_metrics(batch: Sequence[Outcome], version: int, seconds: float) -> dic
         "tied_groups": fmean(group.tied for group in batch),
         "staleness": fmean(version - group.version for group in batch),
         "max_staleness": max(version - group.version for group in batch),
+        **{f"dropped_{why}": sum(d.reason == why for d in dropped) for why in get_args(Reason)},
         "completion_tokens": completion_tokens / members,
         "tokens_per_s": sum(group.tally.tokens for group in batch) / seconds,
         "groups_per_s": len(batch) / seconds,

@@ -7,12 +7,15 @@ from itertools import islice
 from typing import Any
 
 from ecpo_ray.errors import InputError
+from ecpo_ray.policy.hub import resolve_commit
 from ecpo_ray.policy.settings import TINY, ModelSettings
 from ecpo_ray.policy.tiny import build_tiny_model
 from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.launch import check_placement
 from ecpo_ray.runs.model_checks import check_classifier, check_policy, check_sampler
 from ecpo_ray.runs.problems import Posed, Problems
 from ecpo_ray.runs.recipe import Recipe
+from ecpo_ray.runs.wandb_sink import check_wandb
 from ecpo_ray.tasks.protocol import Task
 
 _TOKENIZER_EXAMPLES = 1000
@@ -25,6 +28,8 @@ class Survey:
     examples: Mapping[str, int]
     trimmed: int
     longest_prompt: int
+    longest_example: str
+    """Of the train split."""
     longest_demonstration: int
 
     def __str__(self) -> str:
@@ -57,7 +62,9 @@ class Job:
 
 def prepare_job(recipe: Recipe, task: Task[Any], folder: RunFolder) -> Job:
     """Fits the reward model and builds a tiny model, unless the folder has them from before."""
+    check_placement(recipe)
     check_sampler(recipe)
+    check_wandb(recipe.wandb)
     if recipe.scorer.classifier:
         check_classifier(recipe.scorer.classifier)
     train = task.examples("train")
@@ -70,6 +77,10 @@ def prepare_job(recipe: Recipe, task: Task[Any], folder: RunFolder) -> Job:
     if recipe.model.name == TINY and not folder.base.exists():
         _build_tiny(recipe, task, folder)
     check_policy(model)
+    # A branch can move between one node's download and another's, or before a resume.
+    if not folder.model_commit.exists() and (commit := resolve_commit(model)):
+        folder.write(folder.model_commit, f"{commit}\n".encode())
+        model = folder.locate_model(recipe.model)
 
     problems = Problems(task, model)
     held_out = {s: [problems.held_out(e) for e in task.examples(s)] for s in ("dev", "test")}
@@ -112,5 +123,6 @@ def _survey(
         examples={split: len(examples) for split, examples in posed.items()},
         trimmed=sum(one.problem.trimmed for one in everything),
         longest_prompt=max(len(one.prompts[0]) for one in everything),
+        longest_example=max(posed["train"], key=lambda one: len(one.prompts[0])).example_id,
         longest_demonstration=length,
     )

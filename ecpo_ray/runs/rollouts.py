@@ -23,6 +23,7 @@ def write_rollouts(
         rows += [
             {
                 "step": step,
+                "group": outcome.index,
                 "example_id": outcome.posed.example_id,
                 "member": g,
                 "version": outcome.version,

@@ -1,18 +1,30 @@
 """A run under way: its progress, and the books that the driver keeps."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.files import write_json_lines
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.reports.progress import stage_progress
-from ecpo_ray.runs.checkpoints import Checkpoint, Progress, Selection, save_checkpoint
+from ecpo_ray.rl.stream import Drop, Position
+from ecpo_ray.runs.checkpoints import (
+    Checkpoint,
+    Progress,
+    Selection,
+    latest_checkpoint,
+    save_checkpoint,
+)
 from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.incidents import Incidents
+from ecpo_ray.runs.outcomes import Outcome
 from ecpo_ray.runs.preflight import Job
-from ecpo_ray.runs.sinks import MetricSinks
+from ecpo_ray.runs.sinks import Sinks
+from ecpo_ray.runs.stopping import Stop
 from ecpo_ray.runs.summary import Summary
 from ecpo_ray.tasks.protocol import Prediction
 
@@ -30,25 +42,50 @@ _SHOWN = {
 class Run:
     def __init__(self, job: Job, folder: RunFolder, checkpoint: Checkpoint | None) -> None:
         self.job, self.folder = job, folder
-        fresh = Progress(data_digest=job.task.data_digest, beta=job.recipe.rl.kl.beta)
-        self.progress = checkpoint.progress if checkpoint else fresh
-        self.best = checkpoint.best if checkpoint else None
-        self._sinks = MetricSinks(folder, self.progress.metric_lines)
+        self._fresh = Progress(data_digest=job.task.data_digest, beta=job.recipe.rl.kl.beta)
+        self._go_to(checkpoint)
+        self._sinks = Sinks(folder, job.recipe, self.progress)
+        self.latest = self._sinks.latest
+        self.incidents = Incidents(folder.incidents)
+        self.stop = Stop()
+        self.activity = "starting the actors"
+        self.waiting_groups: Callable[[], int] = int
+        self.step_seconds = 0.0
         self._clock = time.monotonic()
-        self._skips = 0
         self._alarmed = False
+        self._saver = ThreadPoolExecutor(max_workers=1)
+        self._saving: Future[None] | None = None
+        self._furthest_loss, self._losses = self._place, 0
 
     @contextmanager
-    def stage(self, steps: int) -> Iterator[None]:
+    def doing(self, activity: str) -> Iterator[None]:
+        before, self.activity = self.activity, activity
+        yield
+        self.activity = before
+
+    @contextmanager
+    def stage(self, steps: int, waiting_groups: Callable[[], int] = int) -> Iterator[None]:
+        self.activity, self.waiting_groups = "training", waiting_groups
         with stage_progress(self.progress.stage, self.progress.step, steps) as self._show:
             self.lap()
             yield
+
+    @contextmanager
+    def step(self) -> Iterator[int]:
+        """Within it, the learner and the books disagree: no signal stops it, and none is saved."""
+        with self.stop.deferred():
+            self._torn = True
+            self.progress.step += 1
+            yield self.progress.step
+            self._torn = False
 
     def lap(self, name: str = "other") -> float:
         """The seconds since the last lap, which are booked under `name`."""
         self._clock, before = time.monotonic(), self._clock
         seconds = self.progress.seconds
         seconds[name] = seconds.get(name, 0.0) + self._clock - before
+        if name == self.progress.stage:
+            self.step_seconds = self._clock - before
         return self._clock - before
 
     def log_step(self, metrics: Mapping[str, float], applied: bool) -> None:
@@ -69,6 +106,13 @@ class Run:
         if self._skips >= _MAX_SKIPS_IN_A_ROW:
             raise RunError(f"{self._skips} steps in a row had no finite gradient; lower the lr")
 
+    def log_groups(self, batch: Sequence[Outcome], dropped: Sequence[Drop], to: Position) -> None:
+        self._sinks.log_groups(self.progress.step, [group.index for group in batch], dropped)
+        self.progress.position = to
+        for drop in dropped:
+            if drop.reason == "failed":
+                log.warning("warning: group %d was dropped after several attempts", drop.group)
+
     def log_dev(self, metrics: Mapping[str, float], adapter: Adapter) -> None:
         """Keep the RL step that does best on dev; of equals, the earliest."""
         progress, name = self.progress, self.job.task.selection_metric
@@ -84,11 +128,43 @@ class Run:
     def checkpoint_due(self) -> bool:
         return self.progress.step % self.job.recipe.checkpoint.every == 0
 
-    def save(self, learner_state: bytes) -> None:
-        self.progress.metric_lines = self._sinks.lines
-        checkpoint = Checkpoint(self.progress, learner_state, self.best)
-        save_checkpoint(self.folder, checkpoint, self.job.recipe.checkpoint.keep)
+    @property
+    def can_save(self) -> bool:
+        """Whether there is anything new, and whole."""
+        return not self._torn and self._saved_at != (self._place, self.progress.evaluated)
+
+    async def save(self, learner_state: bytes) -> None:
+        """Training goes on while the checkpoint is written."""
+        await self.saved()
         self.lap()
+        self.progress.metric_lines = self._sinks.lines
+        checkpoint = Checkpoint(self.progress.model_copy(deep=True), learner_state, self.best)
+        keep = self.job.recipe.checkpoint.keep
+        self._saving = self._saver.submit(save_checkpoint, self.folder, checkpoint, keep)
+        self._saved_at = (self._place, self.progress.evaluated)
+
+    async def saved(self) -> None:
+        if self._saving is not None:
+            await asyncio.shield(asyncio.wrap_future(self._saving))
+
+    async def rewind(self, failure: Exception) -> Checkpoint | None:
+        """Go back to the last checkpoint, unless the learner keeps failing at the same place."""
+        self._losses = 1 if self._place > self._furthest_loss else self._losses + 1
+        self._furthest_loss = max(self._furthest_loss, self._place)
+        if self._losses >= self.job.recipe.faults.attempts:
+            raise RunError(
+                f"the learner failed {self._losses} times without getting any further "
+                f"(faults.attempts). The last time, {failure}"
+            )
+        self.activity = "restarting the learner"
+        await self.saved()
+        checkpoint = await asyncio.to_thread(latest_checkpoint, self.folder)
+        seconds = self.progress.seconds
+        self._go_to(checkpoint)
+        self.progress.seconds = seconds
+        self._sinks.rewind(self.progress)
+        log.info("Restarting the learner after %s step %d", self.progress.stage, self.progress.step)
+        return checkpoint
 
     def finish(self, policies: Mapping[str, Sequence[Prediction]], shared_prompt: bool) -> Summary:
         """Score the policies' test predictions beside the task's baselines. The last one ships."""
@@ -110,6 +186,7 @@ class Run:
             shared_prompt=shared_prompt,
             sft_steps=job.sft_steps,
             rl_steps=progress.step,
+            groups=self._sinks.group_counts(),
             selected_step=selected,
             selection_metric=task.selection_metric,
             dev={name: score for name, score in dev.items() if score is not None},
@@ -123,4 +200,15 @@ class Run:
         return summary
 
     def close(self) -> None:
+        self._saver.shutdown()
         self._sinks.close()
+
+    @property
+    def _place(self) -> tuple[bool, int]:
+        return self.progress.stage == "rl", self.progress.step
+
+    def _go_to(self, checkpoint: Checkpoint | None) -> None:
+        self.progress = (checkpoint.progress if checkpoint else self._fresh).model_copy(deep=True)
+        self.best = checkpoint.best if checkpoint else None
+        self._saved_at = (self._place, self.progress.evaluated)
+        self._torn, self._skips = False, 0

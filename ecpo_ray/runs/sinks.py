@@ -1,42 +1,81 @@
-"""Where a run's numbers go: metrics.jsonl and TensorBoard."""
+"""Where a run's numbers go: metrics.jsonl, groups.jsonl, TensorBoard and Weights & Biases."""
 
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
+from ecpo_ray.errors import RunError
+from ecpo_ray.rl.stream import Drop
+from ecpo_ray.runs.checkpoints import Progress
 from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.recipe import Recipe
+from ecpo_ray.runs.wandb_sink import WandbSink
 
 
-class MetricSinks:
-    def __init__(self, folder: RunFolder, keep_lines: int) -> None:
-        """Lines past `keep_lines` come from after the checkpoint, and will be made again."""
-        old = (
-            folder.metrics.read_bytes().splitlines(keepends=True)
-            if keep_lines and folder.metrics.exists()
-            else []
-        )
-        kept = old[:keep_lines]
-        folder.write(folder.metrics, b"".join(kept))
-        self.lines = len(kept)
-        self._file = folder.metrics.open("a", encoding="utf-8", buffering=1)
+class Sinks:
+    def __init__(self, folder: RunFolder, recipe: Recipe, progress: Progress) -> None:
+        self._folder = folder
+        self.rewind(progress)
+        self.latest: dict[str, Mapping[str, float]] = {}
+        """By stage."""
         self._events = EventFileWriter(str(folder.tensorboard), flush_secs=10)
+        self._wandb = None
+        if recipe.wandb.project:
+            self._wandb = WandbSink(recipe.wandb, recipe, progress.run_id, folder.path)
+
+    def rewind(self, progress: Progress) -> None:
+        """Lines from after a checkpoint will be made again."""
+        self.lines = self._truncate(self._folder.metrics, progress.metric_lines)
+        self._truncate(self._folder.groups, progress.step if progress.stage == "rl" else 0)
 
     def log(self, stage: str, step: int, metrics: Mapping[str, float]) -> None:
+        self._folder.require_held()
         finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-        self._file.write(json.dumps({"stage": stage, "step": step, **finite}) + "\n")
+        _append(self._folder.metrics, {"stage": stage, "step": step, **finite})
         self.lines += 1
+        self.latest[stage] = metrics
         values = [
             Summary.Value(tag=f"{stage}/{name}", simple_value=metrics[name]) for name in metrics
         ]
         self._events.add_event(
             Event(wall_time=time.time(), step=step, summary=Summary(value=values))
         )
+        if self._wandb is not None:
+            self._wandb.log(stage, step, metrics)
+
+    def log_groups(self, step: int, trained: Sequence[int], dropped: Sequence[Drop]) -> None:
+        line = {"step": step, "trained": trained, "dropped": list(map(asdict, dropped))}
+        _append(self._folder.groups, line)
+
+    def group_counts(self) -> dict[str, int]:
+        counts = Counter(trained=0)
+        for line in map(json.loads, self._folder.groups.read_bytes().splitlines()):
+            counts["trained"] += len(line["trained"])
+            counts.update(drop["reason"] for drop in line["dropped"])
+        return dict(counts)
 
     def close(self) -> None:
-        self._file.close()
         self._events.close()
+        if self._wandb is not None:
+            self._wandb.close()
+
+    def _truncate(self, path: Path, lines: int) -> int:
+        kept = path.read_bytes().splitlines(keepends=True)[:lines] if path.exists() else []
+        self._folder.write(path, b"".join(kept))
+        return len(kept)
+
+
+def _append(path: Path, line: Mapping[str, object]) -> None:
+    try:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+    except OSError as error:
+        raise RunError(f"cannot write to {path}: {error.strerror}") from error

@@ -16,6 +16,8 @@ class Summary(BaseModel):
     """Whether the learner took the shared-prompt path."""
     sft_steps: int
     rl_steps: int
+    groups: dict[str, int]
+    """How many were trained on, and how many dropped for each reason."""
     selected_step: int
     """The RL step whose adapter did best on dev; 0 without RL."""
     selection_metric: str

@@ -1,0 +1,69 @@
+"""What every actor answers, and the ways in which a call to one can fail."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
+
+from ecpo_ray.errors import RunError
+from ecpo_ray.runs.live import Whereabouts
+
+Handle = Any
+"""A Ray actor. Its methods are made at run time."""
+
+Reference = Any
+"""A Ray object that is, or will be, in the object store."""
+
+
+class Actor:
+    """Constructors do nothing; each actor's `start` does, so that the driver sees its error."""
+
+    def whereabouts(self) -> Whereabouts:
+        return Whereabouts(
+            address=ray.util.get_node_ip_address(),
+            node=ray.get_runtime_context().get_node_id(),
+            pid=os.getpid(),
+            gpus=[str(gpu) for gpu in ray.get_gpu_ids()],
+        )
+
+
+class ActorFailed(Exception):
+    """An actor raised, hung or died, and cannot be trusted with another call."""
+
+
+class ActorDied(ActorFailed):
+    """Which may be no fault of its own, so that even a start is worth another try."""
+
+
+class InputLost(Exception):
+    """A call's argument went with the node that held it."""
+
+
+@dataclass(frozen=True)
+class Deadline:
+    key: str
+    """Under `timeouts` in a recipe."""
+    seconds: float
+
+
+async def reply(call: Reference, who: str, deadline: Deadline) -> Any:
+    """A RunError from the actor is its verdict on the run, and passes through."""
+    try:
+        async with asyncio.timeout(deadline.seconds):
+            return await call
+    except RayTaskError as error:
+        if isinstance(error.cause, RunError):
+            raise RunError(str(error.cause)) from error
+        if isinstance(error.cause, ObjectLostError):
+            raise InputLost from error
+        raise ActorFailed(f"{who} failed: {error}") from error
+    except RayActorError as error:
+        raise ActorDied(f"{who} died: {str(error).strip().splitlines()[-1]}") from error
+    except RayError as error:
+        raise ActorDied(f"{who} was lost: {error}") from error
+    except TimeoutError:
+        limit = f"timeouts.{deadline.key} ({deadline.seconds:g} s)"
+        raise ActorFailed(f"{who} did not answer within {limit}") from None

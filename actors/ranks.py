@@ -1,0 +1,144 @@
+"""The driver's side of the learner's ranks, which start, work and fail together."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+
+from actors.calls import ActorDied, ActorFailed, Deadline, Handle, Reference, reply
+from actors.learner import LearnerRank
+from actors.placement import Placement
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.rl.batching import share_between_ranks
+from ecpo_ray.rl.groups import Sample, Update
+from ecpo_ray.rl.load import Meter
+from ecpo_ray.rl.settings import RLSettings
+from ecpo_ray.runs.live import ActorState, ActorStatus, Whereabouts
+from ecpo_ray.runs.outcomes import Outcome
+from ecpo_ray.runs.recipe import Recipe
+
+log = logging.getLogger("ecpo_ray.learner")
+
+
+class Learners:
+    """Any call may raise ActorFailed, after which only `start` is of use."""
+
+    def __init__(self, placement: Placement, recipe: Recipe, model: Reference) -> None:
+        self._placement, self._recipe, self._model = placement, recipe, model
+        self.role = placement.plan.learner
+        self._start = Deadline("start", recipe.timeouts.start)
+        self._learn = Deadline("learn", recipe.timeouts.learn)
+        self._ranks: list[Handle] = []
+        self._whereabouts: list[Whereabouts] = []
+        self._state: ActorState = "unplaced"
+        self._received = 0
+        self.shares_prompts = False
+        self.meter = Meter()
+
+    @property
+    def actors(self) -> list[ActorStatus]:
+        places = self._whereabouts or [None] * self.role.count
+        return [ActorStatus(state=self._state, at=at) for at in places]
+
+    async def start(self) -> None:
+        """On new actors, whatever became of the old ones."""
+        self.kill()
+        await self._placement.await_ranks()
+        launch, count = self._placement.launch, self.role.count
+        ranks = self._ranks = [launch(self.role, LearnerRank, n) for n in range(count)]
+        self._whereabouts = await self._all([r.whereabouts.remote() for r in ranks], self._start)
+        self._state = "starting"
+        (master,) = await self._all([ranks[0].rendezvous.remote()], self._start)
+        starts = [r.start.remote(self._recipe, self._model, n, master) for n, r in enumerate(ranks)]
+        fallback, *_ = await self._all(starts, self._start)
+        if fallback:
+            log.warning("warning: the learner takes the slower plain pass, as %s", fallback)
+        self.shares_prompts = self._recipe.learner.shared_prompt and not fallback
+        self._state = "ready"
+        self._measure(busy=False)
+
+    async def start_first(self) -> None:
+        """An error in a first start would only come again, unlike a node's pre-emption."""
+        for attempts_left in reversed(range(self._recipe.faults.attempts)):
+            try:
+                return await self.start()
+            except ActorFailed as failure:
+                if not (attempts_left and isinstance(failure, ActorDied)):
+                    raise RunError(f"the learner could not start, as {failure}") from failure
+                log.warning("warning: %s", failure)
+
+    def kill(self) -> None:
+        for rank in self._ranks:
+            ray.kill(rank)
+        self._ranks, self._whereabouts, self._state = [], [], "unplaced"
+        self._measure(busy=False)
+
+    async def sft_step(self, samples: Sequence[Sample], lr: float, seed: int) -> Update:
+        shares = self._share([len(s.prompt) + len(s.completion) for s in samples])
+        calls = [rank.sft_step.remote([samples[n] for n in own], lr, seed) for rank, own in shares]
+        return await self._step(calls, len(samples))
+
+    async def receive(self, batch: Sequence[Outcome]) -> list[int]:
+        """Ray takes the tokens straight to each rank. Returns the positions of lost groups."""
+        groups = [(group.members, group.rewards, group.weights) for group in batch]
+        shares = self._share([group.tally.tokens for group in batch])
+        calls = [rank.receive.remote({n: groups[n] for n in own}) for rank, own in shares]
+        self._received = len(batch)
+        return [position for lost in await self._all(calls) for position in lost]
+
+    async def rl_step(self, rl: RLSettings, beta: float, lr: float) -> Update:
+        """On the batch that was received last."""
+        calls = [rank.rl_step.remote(rl, beta, lr) for rank in self._ranks]
+        return await self._step(calls, self._received)
+
+    async def begin_rl(self) -> None:
+        await self.call_all("begin_rl")
+
+    async def adapter(self) -> Adapter:
+        adapter: Adapter = (await self._all([self._ranks[0].adapter.remote()]))[0]
+        return adapter
+
+    async def load(self, adapter: Adapter) -> None:
+        await self.call_all("load", ray.put(adapter))
+
+    async def state(self) -> bytes:
+        state: bytes = (await self.call_all("state"))[0]
+        return state
+
+    async def restore(self, state: bytes) -> None:
+        await self.call_all("restore", ray.put(state))
+
+    async def call_all(self, method: str, *arguments: object) -> list[Any]:
+        return await self._all([getattr(rank, method).remote(*arguments) for rank in self._ranks])
+
+    def _share(self, costs: Sequence[int]) -> list[tuple[Handle, list[int]]]:
+        return list(zip(self._ranks, share_between_ranks(costs, len(self._ranks)), strict=True))
+
+    async def _step(self, calls: Sequence[Reference], groups: int) -> Update:
+        update: Update = (await self._all(calls))[0]
+        self.meter.groups += groups
+        return update
+
+    async def _all(self, calls: Sequence[Reference], deadline: Deadline | None = None) -> list[Any]:
+        """Fails with the first rank, as the others would wait for it in their next collective."""
+        places = [f" on {at.address}" for at in self._whereabouts] or [""] * len(calls)
+        replies = [
+            asyncio.ensure_future(
+                reply(call, f"learner rank {n}{places[n]}", deadline or self._learn)
+            )
+            for n, call in enumerate(calls)
+        ]
+        self._measure(busy=True)
+        try:
+            return await asyncio.gather(*replies)
+        finally:
+            self._measure(busy=False)
+            for waiting in replies:
+                waiting.cancel()
+
+    def _measure(self, busy: bool) -> None:
+        ready = int(self._state == "ready")
+        self.meter.set(ready=ready, busy=ready * busy, running=ready * busy, queued=0)

@@ -1,0 +1,172 @@
+"""`ecpo check --live`: tries, on the cluster, what would otherwise fail an hour into a run."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+from ecpo_ray.runs.probe import round_trip
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from actors.calls import ActorFailed, Deadline, reply
+from actors.cluster import connected
+from actors.pipeline import Pipeline
+from actors.team import Team
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy import hub
+from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.rl.groups import Member, Sample
+from ecpo_ray.rl.stream import GroupFailed
+from ecpo_ray.runs.checkpoints import Checkpoint, Progress
+from ecpo_ray.runs.environment import differences, versions
+from ecpo_ray.runs.incidents import Incidents
+from ecpo_ray.runs.launch import Supply, counted
+from ecpo_ray.runs.outcomes import Outcome, Tally
+from ecpo_ray.runs.preflight import Job
+
+_SFT_STEPS = 3
+
+
+def rehearse(job: Job, scratch: Path, report: Callable[[str], None]) -> None:
+    # Nothing is tried twice: a failure that a run would get over is still worth knowing.
+    faults = job.recipe.faults.model_copy(update={"attempts": 1})
+    job = replace(job, recipe=job.recipe.model_copy(update={"faults": faults}))
+    with connected() as supply:
+        asyncio.run(_rehearse(job, supply, Incidents(scratch / "incidents.jsonl"), report))
+
+
+async def _rehearse(
+    job: Job, supply: Supply, incidents: Incidents, report: Callable[[str], None]
+) -> None:
+    checks: dict[str, Callable[[Job, Team], Awaitable[str]]] = {
+        "placement": _placement,
+        "packages": _packages,
+        "start-up": _start,
+        "model": _model,
+        "all-reduce": _all_reduce,
+        "longest batch": _longest_batch,
+        "adapter swap": _adapter_swap,
+        "checkpoint": _checkpoint,
+    }
+    async with aclosing(Team(job, supply, incidents)) as team:
+        for name, check in checks.items():
+            started = time.monotonic()
+            try:
+                found = await check(job, team)
+            except (ActorFailed, GroupFailed, RunError) as failure:
+                raise RunError(f"the check of the {name} failed: {failure}") from failure
+            report(f"ok  {name:<14}{time.monotonic() - started:6.1f} s  {found}")
+
+
+async def _placement(job: Job, team: Team) -> str:
+    await team.placement.reserve()
+    return "the plan fits"
+
+
+async def _packages(job: Job, team: Team) -> str:
+    ours, deadline = versions(), Deadline("start", job.recipe.timeouts.start)
+    task: Any = ray.remote(num_cpus=0, max_retries=0)(versions)
+
+    async def compare(node: dict[str, Any]) -> list[str]:
+        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        who = f"the node {node['NodeManagerAddress']}"
+        theirs = await reply(task.options(scheduling_strategy=there).remote(), who, deadline)
+        return [f"on {who}, {difference}" for difference in differences(ours, theirs)]
+
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    if odd := [line for lines in await asyncio.gather(*map(compare, nodes)) for line in lines]:
+        raise RunError("; ".join(odd) + ". Give every node the same image.")
+    return f"the same on {counted(len(nodes), 'node')}"
+
+
+async def _start(job: Job, team: Team) -> str:
+    await team.start()
+    stages = (team.learner, team.generators.pool, team.scorer, team.verifiers)
+    where = {s.role.name: sorted({a.at.address for a in s.actors if a.at}) for s in stages}
+    return "; ".join(f"{role} on {', '.join(addresses)}" for role, addresses in where.items())
+
+
+async def _model(job: Job, team: Team) -> str:
+    pool, learner = team.generators.pool, team.learner
+    found = [*await pool.call_all("fingerprint"), *await learner.call_all("fingerprint")]
+    ours = hub.fingerprint(job.model.name, job.model.revision)
+    for actor, theirs in zip((*pool.actors, *learner.actors), found, strict=True):
+        if theirs != ours and actor.at:
+            raise RunError(
+                f"{job.model.name} is {theirs} on {actor.at.address}, and {ours} on the driver"
+            )
+    return f"{ours} on every generator and rank"
+
+
+async def _all_reduce(job: Job, team: Team) -> str:
+    seconds = max(await team.learner.call_all("probe_all_reduce"))
+    nodes = counted(len({rank.at.node for rank in team.learner.actors if rank.at}), "node")
+    ranks = counted(job.recipe.learner.ranks, "rank")
+    return f"the adapter's size in {1000 * seconds:.0f} ms, over {ranks} on {nodes}"
+
+
+async def _longest_batch(job: Job, team: Team) -> str:
+    """Every rank gets full micro-batches of the longest prompt, with answers at the limit."""
+    recipe, rl, limit = job.recipe, job.recipe.rl, job.model.max_completion_tokens
+    posed = job.problems.pose(job.survey.longest_example, 0, rl.group_size)
+    prompt = tuple(islice(cycle(posed.prompts[0]), job.survey.longest_prompt))
+    team.generators.publish(await team.learner.adapter(), 0)
+    await team.generators.sample([posed.requests()], Decoding(rl.temperature, rl.top_p))
+
+    draw = random.Random(0).choices
+    samples = [Sample(prompt, tuple(draw(prompt, k=limit))) for _ in range(rl.group_size)]
+    members = [Member(s, np.zeros(limit, np.float32), truncated=True, answer="") for s in samples]
+    tally = Tally.of(members)
+    rewards = {"made up": np.arange(rl.group_size, dtype=np.float64)}
+    group = Outcome(0, posed, 0, rewards, {"made up": 1.0}, [], 0, tally, ray.put(members))
+
+    def filling(tokens: int, most: int) -> int:
+        ranks = recipe.learner.ranks
+        return ranks * math.ceil(min(most / ranks, recipe.learner.micro_batch_tokens / tokens))
+
+    await team.learner.receive([group] * filling(tally.tokens, rl.groups_per_step))
+    await team.learner.rl_step(rl.model_copy(update={"sampler_gap_limit": math.inf}), rl.kl.beta, 0)
+    peak = max(await team.learner.call_all("peak_memory"))
+    lengths = f"{len(prompt)} + {rl.group_size} x {limit} tokens"
+    return f"groups of {lengths}; a rank's peak memory is {peak / 2**30:.1f} GiB"
+
+
+async def _adapter_swap(job: Job, team: Team) -> str:
+    recipe, rl, learner = job.recipe, job.recipe.rl, team.learner
+    before = await learner.adapter()
+    examples = islice(cycle(job.train), recipe.learner.ranks)
+    samples = [job.problems.demonstration(job.problems.held_out(one)) for one in examples]
+    for step in range(_SFT_STEPS):
+        await learner.sft_step(samples, recipe.sft.lr, step)
+    if (adapter := await learner.adapter()) == before:
+        raise RunError(f"{_SFT_STEPS} steps of SFT left the adapter as it was")
+    team.generators.publish(adapter, 1)
+    await team.generators.pool.settled()
+
+    # Idle generators take a call each. The groups also pass a verifier and the scorer.
+    groups = range(recipe.generators.count * recipe.generators.groups_per_call)
+    await learner.receive(await asyncio.gather(*Pipeline(job, team).launch(groups)))
+    gap = (await learner.rl_step(rl, 0, 0)).metrics["sampler_gap"]
+    if not gap <= rl.sampler_gap_alarm:
+        raise RunError(f"the sampler gap is {gap:.3f} nats a token, above rl.sampler_gap_alarm")
+    return f"sampler gap {gap:.4f} nats a token"
+
+
+async def _checkpoint(job: Job, team: Team) -> str:
+    learner, recipe = team.learner, job.recipe
+    state = await learner.state()
+    saved = Checkpoint(Progress(data_digest=job.task.data_digest, beta=0), state, None)
+    read = await asyncio.to_thread(round_trip, recipe.run_dir, saved)
+    await learner.begin_rl()  # changes the reference and the optimiser, for `restore` to undo
+    await learner.restore(read.learner)
+    if await learner.state() != state:
+        raise RunError("the learner's state is not what it was before the round trip")
+    return f"{len(state) / 2**20:.1f} MiB to {recipe.run_dir} and back"

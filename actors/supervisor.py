@@ -1,0 +1,133 @@
+"""Watches a run from the side: sizes the pools, reports their load, and takes requests."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+
+from actors.gauges import Gauges
+from actors.pool import Pool
+from actors.ranks import Learners
+from actors.team import Team
+from ecpo_ray.errors import InputError, RunError
+from ecpo_ray.rl.load import Sizer
+from ecpo_ray.runs import live
+from ecpo_ray.runs.launch import too_many_generators
+from ecpo_ray.runs.live import JobState, ScaleAnswer, ScaleRequest, StageStatus, Status
+from ecpo_ray.runs.run import Run
+
+log = logging.getLogger("ecpo_ray.supervisor")
+
+_TICK_SECONDS = 1
+_DEMAND_SECONDS = 3
+_SHORTEST_LOAD_SECONDS = 10
+
+
+class Supervisor:
+    def __init__(self, run: Run, team: Team) -> None:
+        self._run, self._team, self._store = run, team, run.folder.store
+        verifiers = run.job.recipe.verifiers
+        self._sizer = Sizer(verifiers.count, verifiers.most, verifiers.shrink_after)
+        self._gauges = Gauges(str(run.folder))
+        self._answer: ScaleAnswer | None = None
+        self._trouble = ""
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        await asyncio.to_thread(self._store.remove, live.SCALE)  # it was for an earlier job
+        ended = asyncio.Event()
+        watch = asyncio.gather(self._size(ended), self._report(ended))
+        state: JobState = "failed"
+        try:
+            yield
+            state = "finished"
+        except asyncio.CancelledError:
+            state = "stopped"
+            raise
+        finally:
+            ended.set()
+            await watch
+            await self._exchange(state)
+
+    def status(self, state: JobState) -> Status:
+        run, team = self._run, self._team
+        # In lockstep the stages take turns, so anything less than whole steps would mislead.
+        seconds = max(_SHORTEST_LOAD_SECONDS, 2 * run.step_seconds)
+
+        def stage(actors: Pool | Learners, queue: int) -> StageStatus:
+            load = actors.meter.read(seconds)
+            return StageStatus(
+                actors=actors.actors,
+                queue=queue,
+                groups_per_s=load.groups_per_s,
+                busy_share=load.busy_share,
+                restarts=run.incidents.restarts[actors.role.name],
+            )
+
+        stages = {
+            "generators": stage(team.generators.pool, team.generators.pool.queue),
+            "verifiers": stage(team.verifiers, team.verifiers.queue),
+            "scorer": stage(team.scorer, team.scorer.queue),
+            "learner": stage(team.learner, run.waiting_groups()),
+        }
+        waiting_for = team.placement.waiting_for
+        return Status(
+            state=state,
+            updated=datetime.now(UTC),
+            activity=f"waiting for {waiting_for}" if waiting_for else run.activity,
+            stage=run.progress.stage,
+            step=run.progress.step,
+            stages=stages,
+            bottleneck=live.bottleneck(stages),
+            verifier_range=(self._sizer.fewest, self._sizer.most),
+            scale=self._answer,
+        )
+
+    async def _size(self, ended: asyncio.Event) -> None:
+        pool, wanted = self._team.verifiers, self._sizer.fewest
+        while await _tick(ended):
+            size = self._sizer.size(time.monotonic(), pool.meter.read(_DEMAND_SECONDS).demand)
+            if pool.running and size != wanted:
+                log.info("Verifiers: %d to %d", wanted, size)
+                pool.resize(wanted := size)
+
+    async def _report(self, ended: asyncio.Event) -> None:
+        await self._exchange("running")
+        while await _tick(ended):
+            await self._exchange("running")
+
+    async def _exchange(self, state: JobState) -> None:
+        status = self.status(state)
+        self._gauges.show(status, self._run.latest)
+        try:
+            await asyncio.to_thread(live.write_live, self._store, live.STATUS, status)
+            request = await asyncio.to_thread(live.read_live, self._store, live.SCALE, ScaleRequest)
+        except (InputError, RunError) as error:  # no reason to stop training
+            if str(error) != self._trouble:
+                log.warning("warning: `ecpo status` and `ecpo scale` are out of order: %s", error)
+            self._trouble = str(error)
+            return
+        if state == "running" and request and not (self._answer and self._answer.id == request.id):
+            self._answer = ScaleAnswer(id=request.id, refusal=self._scale(request))
+
+    def _scale(self, request: ScaleRequest) -> str:
+        """Returns why not, if it cannot be done."""
+        generators = self._team.generators.pool
+        if not generators.running:
+            return "the job is still starting its actors; try again when it trains"
+        if request.generators:
+            if refusal := too_many_generators(self._run.job.recipe, request.generators):
+                return refusal
+            log.info("Generators: %d to %d", generators.size, request.generators)
+            generators.resize(request.generators)
+        if request.verifiers:
+            self._sizer.fewest, self._sizer.most = request.verifiers
+        return ""
+
+
+async def _tick(ended: asyncio.Event) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(ended.wait(), _TICK_SECONDS)
+    return not ended.is_set()

@@ -1,0 +1,149 @@
+"""The training algorithm, from the first demonstration to the held-out table."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from ray.exceptions import ObjectLostError
+
+from actors.pipeline import Pipeline
+from actors.team import Team
+from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.rl.groups import Sample
+from ecpo_ray.rl.kl import adapt_beta
+from ecpo_ray.rl.schedule import ExampleOrder, learning_rate
+from ecpo_ray.rl.stream import GroupStream
+from ecpo_ray.runs.outcomes import Outcome, batch_metrics
+from ecpo_ray.runs.predicting import predict
+from ecpo_ray.runs.rollouts import write_rollouts
+from ecpo_ray.runs.run import SFT, Run
+from ecpo_ray.runs.summary import Summary
+from ecpo_ray.seeds import derive_seed
+from ecpo_ray.tasks.protocol import Prediction
+
+log = logging.getLogger("ecpo_ray.training")
+
+
+async def learn(run: Run, team: Team) -> None:
+    """From wherever the run's progress stands."""
+    if run.progress.stage == "sft":
+        await _sft(run, team)
+        await _begin_rl(run, team)
+    await _rl(run, team)
+
+
+async def test(run: Run, team: Team) -> Summary:
+    adapters = {SFT: Adapter.read(run.folder.sft_adapter)}
+    if run.best is not None:
+        adapters[run.job.task.method] = run.best
+    run.folder.write_adapter(run.folder.adapter, run.best or adapters[SFT], run.job.model)
+
+    log.info("Scoring the test split")
+    predictions = {}
+    for name, adapter in adapters.items():
+        team.generators.publish(adapter, run.progress.updates)
+        predictions[name] = await _predict(run, team, "test")
+    return run.finish(predictions, team.learner.shares_prompts)
+
+
+async def _sft(run: Run, team: Team) -> None:
+    job, progress, sft = run.job, run.progress, run.job.recipe.sft
+    seed = derive_seed(job.recipe.seed, "sft")
+    order = ExampleOrder(job.train, seed)
+
+    def demonstrations(step: int) -> list[Sample]:
+        places = range((step - 1) * sft.batch_size, step * sft.batch_size)
+        posed = (job.problems.pose(order[place], derive_seed(seed, place)) for place in places)
+        return [job.problems.demonstration(one) for one in posed]
+
+    with run.stage(job.sft_steps):
+        samples = demonstrations(progress.step + 1)
+        while progress.step < job.sft_steps:
+            with run.step() as step:
+                lr = learning_rate(step, job.sft_steps, sft)
+                tokens = sum(len(sample.prompt) + len(sample.completion) for sample in samples)
+                update, samples = await asyncio.gather(
+                    team.learner.sft_step(samples, lr, derive_seed(seed, "dropout", step)),
+                    asyncio.to_thread(demonstrations, step + 1),
+                )
+                speed = tokens / run.lap("sft")
+                run.log_step({**update.metrics, "lr": lr, "tokens_per_s": speed}, update.applied)
+            if run.checkpoint_due():
+                await run.save(await team.learner.state())
+
+
+async def _begin_rl(run: Run, team: Team) -> None:
+    with run.step():
+        await team.learner.begin_rl()
+        run.progress.stage, run.progress.step = "rl", 0
+    await run.save(await team.learner.state())
+    await run.saved()
+
+
+async def _rl(run: Run, team: Team) -> None:
+    recipe, progress, rl = run.job.recipe, run.progress, run.job.recipe.rl
+    adapter = await team.learner.adapter()
+    if progress.step == 0:
+        run.folder.write_adapter(run.folder.sft_adapter, adapter, run.job.model)
+    team.generators.publish(adapter, progress.updates)
+    await _evaluate_if_due(run, team, adapter)
+
+    stream = GroupStream(
+        Pipeline(run.job, team),
+        lambda: progress.updates,
+        rl,
+        progress.position,
+        recipe.faults.max_failed_share,
+    )
+    with run.stage(rl.steps, lambda: stream.waiting):
+        async with aclosing(stream.batches(rl.steps - progress.step)) as batches:
+            async for batch in batches:
+                with run.step() as step:
+                    version, beta = progress.updates, progress.beta
+                    lr = learning_rate(step, rl.steps, rl)
+
+                    update = await team.learner.rl_step(rl, beta, lr)
+                    if update.applied:
+                        progress.updates += 1
+                        progress.beta = adapt_beta(beta, update.metrics.get("kl", 0.0), rl.kl)
+                        adapter = await team.learner.adapter()
+                        team.generators.publish(adapter, progress.updates)
+
+                    metrics = batch_metrics(batch, stream.dropped, version, run.lap("rl"))
+                    metrics |= update.metrics | {"kl_beta": beta, "lr": lr}
+                    run.log_step(metrics, update.applied)
+                    run.log_groups(batch, stream.dropped, stream.position)
+                    if step == 1 or step % recipe.rollouts.every == 0:
+                        await _store_rollouts(run, batch)
+
+                await _evaluate_if_due(run, team, adapter)
+                if run.checkpoint_due() and step < rl.steps:
+                    await run.save(await team.learner.state())
+
+    await run.save(await team.learner.state())
+    await run.saved()
+
+
+async def _evaluate_if_due(run: Run, team: Team, adapter: Adapter) -> None:
+    recipe, step = run.job.recipe, run.progress.step
+    if run.progress.evaluated != step and (
+        step % recipe.eval.every == 0 or step == recipe.rl.steps
+    ):
+        run.log_dev(run.job.task.evaluate("dev", await _predict(run, team, "dev")), adapter)
+
+
+async def _predict(run: Run, team: Team, split: str) -> list[Prediction]:
+    job = run.job
+    with run.doing(f"scoring the {split} split"):
+        return await predict(job.task, job.held_out[split], job.recipe, team.generators.answers)
+
+
+async def _store_rollouts(run: Run, batch: Sequence[Outcome]) -> None:
+    try:
+        async with asyncio.timeout(run.job.recipe.timeouts.verify):
+            groups = [(group, await group.members) for group in batch]
+    except (ObjectLostError, TimeoutError):
+        log.warning("warning: step %d's rollouts went with a lost node", run.progress.step)
+    else:
+        write_rollouts(run.folder, run.progress.step, groups)

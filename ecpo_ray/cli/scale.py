@@ -1,0 +1,37 @@
+"""`ecpo scale`: resize the verifiers or the generators of a running job."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from ecpo_ray.errors import InputError
+
+
+def scale(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The job's run_dir.")],
+    verifiers: Annotated[
+        str | None,
+        typer.Option(metavar="N | MIN:MAX", help="A fixed number, or a range to scale within."),
+    ] = None,
+    generators: Annotated[int | None, typer.Option(metavar="N", min=1)] = None,
+) -> None:
+    """Resize a running job's pools. An actor that goes finishes its groups first."""
+    from ecpo_ray.runs.live import ScaleRequest, request_scale
+    from ecpo_ray.runs.store_errors import blaming_location
+    from ecpo_ray.runs.stores import Store
+
+    if verifiers is None and generators is None:
+        raise InputError("give --verifiers, --generators or both")
+    bounds = None if verifiers is None else _bounds(verifiers)
+    with blaming_location():
+        request_scale(Store(run), ScaleRequest(verifiers=bounds, generators=generators))
+    print("The job has begun to resize. `ecpo status` shows the actors as they come and go.")
+
+
+def _bounds(text: str) -> tuple[int, int]:
+    if match := re.fullmatch(r"([0-9]{1,6})(?::([0-9]{1,6}))?", text.strip()):
+        fewest, most = int(match[1]), int(match[2] or match[1])
+        if 1 <= fewest <= most:
+            return fewest, most
+    raise InputError(f"--verifiers takes a number from 1 up, or a range such as 2:16, not {text!r}")

@@ -1,0 +1,73 @@
+"""How hard a stage works, and how many actors its backlog calls for."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+_HISTORY_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Load:
+    """Means over a stretch of time."""
+
+    groups_per_s: float
+    busy_share: float
+    """Of the time that actors were ready, the share in which they had work."""
+    queue: float
+    """Calls that no actor had taken yet."""
+    demand: float
+    """Those, and the calls under way."""
+
+
+class Meter:
+    """Integrates a stage's levels over time, so that no burst falls between two readings."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._at = clock, clock()
+        self._levels = np.zeros(4)
+        self._totals = np.zeros(4)
+        self.groups = 0
+        """Finished by the stage."""
+        self._readings = deque([(self._at, self.groups, self._totals)])
+
+    def set(self, *, ready: int, busy: int, running: int, queued: int) -> None:
+        self._advance()
+        self._levels = np.array([ready, busy, running, queued])
+
+    def read(self, seconds: float) -> Load:
+        """Since the latest reading that is at least `seconds` old, or else since the first."""
+        self._advance()
+        readings = self._readings
+        older = (r for r in reversed(readings) if r[0] <= self._at - seconds)
+        then, groups, totals = next(older, readings[0])
+        readings.append((self._at, self.groups, self._totals))
+        while readings[0][0] < self._at - _HISTORY_SECONDS:
+            readings.popleft()
+        elapsed = (self._at - then) or math.inf
+        ready, busy, running, queued = ((self._totals - totals) / elapsed).tolist()
+        rate = (self.groups - groups) / elapsed
+        return Load(rate, busy / ready if ready else 0.0, queued, running + queued)
+
+    def _advance(self) -> None:
+        self._at, before = self._clock(), self._at
+        self._totals = self._totals + self._levels * (self._at - before)
+
+
+class Sizer:
+    """An actor for each call of the mean demand: up at once, and down only after a quiet spell."""
+
+    def __init__(self, fewest: int, most: int, shrink_after: float) -> None:
+        self.fewest, self.most, self._shrink_after = fewest, most, shrink_after
+        self._wanted = deque[tuple[float, int]]()
+
+    def size(self, now: float, demand: float) -> int:
+        # A tenth of an actor is rounding, or the moment in which two calls overlap.
+        self._wanted.append((now, math.ceil(demand - 0.1)))
+        while self._wanted[0][0] < now - self._shrink_after:
+            self._wanted.popleft()
+        return min(max(self.fewest, *(count for _, count in self._wanted)), self.most)
