@@ -64,7 +64,8 @@ class Learners:
         """An error in a first start would only come again, unlike a node's pre-emption."""
         for attempts_left in reversed(range(self._recipe.faults.attempts)):
             try:
-                return await self.start()
+                await self.start()
+                break
             except ActorFailed as failure:
                 if not (attempts_left and isinstance(failure, ActorDied)):
                     raise RunError(f"the learner could not start, as {failure}") from failure

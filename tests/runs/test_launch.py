@@ -2,32 +2,73 @@ from pathlib import Path
 
 import pytest
 
-from ecpo_ray.errors import RunError
+from ecpo_ray.errors import InputError
 from ecpo_ray.policy.vllm_launch import engine_arguments
-from ecpo_ray.runs.launch import Role, Supply, plan_launch, sampler_spec
+from ecpo_ray.runs.launch import Node, Role, Supply, check_placement, plan_launch, sampler_spec
 from ecpo_ray.runs.recipe_files import load_recipe
 
-LAPTOP = Supply(cpus=2, gpus=0, largest_node_cpus=2)
-FOUR_GPUS = Supply(cpus=48, gpus=4, largest_node_cpus=48)
+LAPTOP = Supply([Node(cpus=2)])
+FOUR_GPUS = Supply([Node(cpus=96, gpus=4)])
+
+
+def plan(name, supply, *overrides):
+    return plan_launch(load_recipe(name, overrides)[0], supply)
 
 
 @pytest.mark.parametrize(("staleness", "threads"), [(0, 2), (1, 1)])
 def test_two_cores_hold_every_actor_and_are_not_oversubscribed(staleness, threads):
-    recipe, _ = load_recipe("smoke", ["verifiers.count=4", f"rl.max_staleness={staleness}"])
-    plan = plan_launch(recipe, LAPTOP)
-    assert sum(role.count * role.cpus for role in vars(plan).values()) <= 2
-    assert plan.generators.threads == plan.learner.threads == threads
+    small = plan("smoke", LAPTOP, "verifiers.max_count=8", f"rl.max_staleness={staleness}")
+    assert sum(role.count * role.cpus for role in small.roles) + 6 * small.verifiers.cpus <= 2
+    assert small.generators.threads == small.learner.threads == threads
 
 
 def test_the_papers_recipe_takes_each_of_four_gpus_once():
-    plan = plan_launch(load_recipe("qwen3-8b")[0], FOUR_GPUS)
-    assert plan.generators == plan.learner == Role(count=2, cpus=1, gpus=1, threads=4)
-    assert plan.verifiers.gpus == plan.scorer.gpus == 0
+    paper = plan("qwen3-8b", FOUR_GPUS)
+    assert paper.generators == Role("generator", count=2, cpus=1, gpus=1, threads=4, labels={})
+    assert paper.learner == Role("learner rank", count=2, cpus=1, gpus=1, threads=4, labels={})
+    assert paper.verifiers.gpus == paper.scorer.gpus == 0
 
 
-def test_too_few_gpus_is_an_error_that_names_need_and_supply():
-    with pytest.raises(RunError, match=r"2 generators and 2 learner ranks need 4 GPUs.* has 0"):
-        plan_launch(load_recipe("qwen3-8b")[0], LAPTOP)
+def test_where_an_autoscaler_can_add_cores_verifiers_ask_for_whole_ones():
+    grows = Supply([Node(cpus=2, labels={"ray.io/node-group": "head"})])
+    assert plan("smoke", grows, "verifiers.max_count=64").verifiers.cpus == 1
+    assert plan("smoke", LAPTOP, "verifiers.max_count=64").verifiers.cpus == 0.01
+
+
+def test_actors_share_cores_only_with_those_that_may_use_the_same_nodes():
+    supply = Supply([Node(4, labels={"pool": "gpu"}), Node(4, labels={"pool": "cpu"})])
+    apart = [f"{role}.node_labels.pool=gpu" for role in ("generators", "learner", "scorer")]
+    crowded = plan("smoke", supply, *apart, "verifiers.node_labels.pool=cpu", "verifiers.count=8")
+    assert [role.cpus for role in crowded.roles] == [1, 1, 1, 0.25]
+
+
+def test_a_verifier_gets_a_thread_for_each_core_that_it_reserves():
+    verifiers = plan("smoke", FOUR_GPUS, "verifiers.cpus=4").verifiers
+    assert (verifiers.cpus, verifiers.threads) == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("value", "matched"),
+    [("a", ["a"]), ("!a", ["b", None]), ("in(a,b)", ["a", "b"]), ("!in(a,b)", [None])],
+)
+def test_label_selectors(value, matched):
+    supply = Supply([Node(1, labels={"pool": "a"}), Node(1, labels={"pool": "b"}), Node(1)])
+    assert [node.labels.get("pool") for node in supply.matching({"pool": value})] == matched
+
+
+@pytest.mark.parametrize("key", ["generators.count", "generators.tensor_parallel"])
+def test_a_colocated_generator_needs_exactly_one_ranks_gpu(key):
+    with pytest.raises(InputError) as refusal:
+        check_placement(load_recipe("qwen3-8b-1gpu", [f"{key}=2"])[0])
+    assert refusal.value.field == key
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus"),
+    [("qwen3-8b-1gpu", "1 GPU"), ("qwen3-8b", "4 GPUs"), ("qwen3-8b-16gpu", "16 GPUs")],
+)
+def test_a_plan_says_how_many_gpus_it_takes(name, gpus):
+    assert f"on {gpus} in all" in str(plan(name, None))
 
 
 def test_vllms_settings_for_the_papers_recipe():

@@ -1,0 +1,129 @@
+"""Running the commands, watching a job, and reading what it left."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pyarrow.parquet as pq
+import ray
+import safetensors.numpy
+from ecpo_ray.runs.stores import Store
+
+from ecpo_ray.files import read_record
+from ecpo_ray.runs.checkpoints import latest_checkpoint
+from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.live import STATUS, Status, read_live
+from ecpo_ray.runs.summary import Summary
+
+DROPOUT = "model.lora.dropout=0.1"
+
+
+def until(condition, seconds=300):
+    """Its first true value. The deadline only ends a test that has already failed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def status_when(run_dir, condition, alive=lambda: True):
+    def met():
+        status = read_live(Store(run_dir), STATUS, Status)
+        if status and condition(status):
+            return status
+        assert alive(), f"the job ended at {status}"
+        return None
+
+    return until(met)
+
+
+def at_rl_step(step):
+    return lambda status: (status.state, status.stage) == ("running", "rl") and status.step >= step
+
+
+class Command:
+    """`ecpo` in a process group of its own, on the test's cluster unless `address` is given."""
+
+    def __init__(self, *arguments, address=None, **variables):
+        address = address or ray.get_runtime_context().gcs_address
+        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "ecpo_ray", *map(str, arguments)],
+            env=os.environ | {"RAY_ADDRESS": address, **variables},
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        if failure:
+            print(self.output)
+
+    @property
+    def output(self):
+        self._log.seek(0)
+        return self._log.read()
+
+    def alive(self):
+        return self.process.poll() is None
+
+    def wait(self):
+        return self.process.wait(600)
+
+
+def ecpo(*arguments):
+    """A command that needs no cluster."""
+    command = [sys.executable, "-m", "ecpo_ray", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def json_lines(path):
+    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def left_in(run_dir):
+    folder = RunFolder(run_dir)
+    lines = json_lines(folder.metrics)
+    return SimpleNamespace(
+        folder=folder,
+        summary=read_record(folder.summary, Summary) if folder.summary.exists() else None,
+        lines=lines,
+        rl=[line for line in lines if line["stage"] == "rl"],
+        groups=json_lines(folder.groups),
+        incidents=json_lines(folder.incidents),
+        rollouts=pq.read_table(folder.rollouts).to_pylist(),
+    )
+
+
+def assert_every_group_is_accounted_for(run):
+    """For a run that stored every step's rollouts, and saved as it ended."""
+    checkpoint = latest_checkpoint(run.folder)
+    position, steps = checkpoint.progress.position, checkpoint.progress.step
+    assert [line["step"] for line in run.rl] == [line["step"] for line in run.groups]
+    assert [line["step"] for line in run.rl] == list(range(1, steps + 1))
+    assert safetensors.numpy.load(checkpoint.learner)["optimizer/step"] == steps
+
+    trained = [(line["step"], group) for line in run.groups for group in line["trained"]]
+    dropped = [drop["group"] for line in run.groups for drop in line["dropped"]]
+    accounted = [*(group for _, group in trained), *dropped, *position.unfinished]
+    assert sorted(accounted) == list(range(position.next))
+    stored = {(row["step"], row["group"]) for row in run.rollouts if row["step"] <= steps}
+    assert stored == set(trained)
+
+
+def assert_all_cpus_are_free():
+    everything = ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "free")
+    assert ray.get(everything.remote(), timeout=60) == "free"

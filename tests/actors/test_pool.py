@@ -1,0 +1,195 @@
+"""A pool of real, light actors that misbehave on request."""
+
+import asyncio
+import os
+import signal
+import time
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import pytest
+import ray
+
+from actors.calls import Actor, Deadline, InputLost
+from actors.cluster import live_nodes
+from actors.placement import Placement
+from actors.pool import Duty, Pool
+from ecpo_ray.errors import RunError
+from ecpo_ray.rl.stream import GroupFailed
+from ecpo_ray.runs.incidents import Incidents
+from ecpo_ray.runs.launch import Supply, plan_launch
+from ecpo_ray.runs.recipe_files import load_recipe
+from tests.actors.runs import assert_all_cpus_are_free, json_lines
+
+pytestmark = pytest.mark.slow
+
+
+def helper_class():
+    class Helper(Actor):
+        loaded = None
+
+        def start(self, folder):
+            self.folder = folder
+            if (folder / "broken").exists():
+                raise ImportError("a library is missing here")
+
+        def load(self, value):
+            time.sleep(0.5)
+            self.loaded = value
+
+        def echo(self, value=None):
+            return SimpleNamespace(pid=os.getpid(), loaded=self.loaded, value=value)
+
+        def fail(self, how, times):
+            with (self.folder / "calls").open("a") as calls:
+                calls.write(f"{os.getpid()}\n")
+            if len((self.folder / "calls").read_text().split()) <= times:
+                {"raises": lambda: 1 / 0, "dies": lambda: os._exit(1), "hangs": signal.pause}[how]()
+            return "done"
+
+        def hold(self):
+            while not (self.folder / "go").exists():
+                time.sleep(0.02)
+            return os.getpid()
+
+    return Helper  # a local class travels by value, so the actors import no test module
+
+
+@pytest.fixture
+def pool_of(cluster, tmp_path):
+    @asynccontextmanager
+    async def pool_of(count, *overrides, deadline=60):
+        recipe, _ = load_recipe("smoke", [f"verifiers.count={count}", *overrides])
+        supply = Supply(live_nodes(), private=True)
+        plan = plan_launch(recipe, supply)
+        duty = Duty(helper_class(), (tmp_path,), Deadline("verify", deadline))
+        incidents = Incidents(tmp_path / "incidents.jsonl")
+        pool = Pool(
+            plan.verifiers, duty, Placement(plan, supply, recipe.timeouts), recipe, incidents
+        )
+        try:
+            await pool.start()
+            yield pool
+        finally:
+            await pool.close()
+
+    yield pool_of
+    assert_all_cpus_are_free()
+
+
+async def eventually(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def run(test):
+    def synchronous(pool_of, tmp_path):
+        asyncio.run(test(pool_of, tmp_path))
+
+    return synchronous
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [("raises", "ZeroDivisionError"), ("dies", "died"), ("hangs", "within timeouts.verify (4 s)")],
+)
+def test_an_actor_that_fails_is_replaced_and_its_call_made_once_more(pool_of, tmp_path, how, cause):
+    async def scenario():
+        async with pool_of(1, deadline=4) as pool:
+            return await asyncio.gather(pool.call("fail", how, 1), pool.call("echo", "waiting"))
+
+    done, behind = asyncio.run(scenario())
+    first, second = map(int, (tmp_path / "calls").read_text().split())
+    assert (done, behind.value) == ("done", "waiting")
+    assert first != second == behind.pid
+    lost, replaced = json_lines(tmp_path / "incidents.jsonl")
+    assert cause in lost["cause"]
+    assert replaced["seconds"] > 0
+
+
+@run
+async def test_a_call_is_given_up_after_its_attempts_and_the_pool_goes_on(pool_of, tmp_path):
+    async with pool_of(1, "faults.attempts=2") as pool:
+        with pytest.raises(GroupFailed, match="ZeroDivisionError"):
+            await pool.call("fail", "raises", 99)
+        assert len((tmp_path / "calls").read_text().split()) == 2
+        assert (await pool.call("echo", 1)).value == 1
+
+
+@run
+async def test_no_actor_works_before_it_holds_the_current_version(pool_of, tmp_path):
+    async with pool_of(2) as pool:
+        pool.load(SimpleNamespace(reference=ray.put("old")))
+        victim = (await pool.call("echo")).pid
+        os.kill(victim, signal.SIGKILL)
+        await eventually(lambda: "starting" in [actor.state for actor in pool.actors])
+        pool.load(SimpleNamespace(reference=ray.put("new")))  # while the replacement loads "old"
+        replies = []
+        while len({reply.pid for reply in replies}) < 2:
+            replies += await asyncio.gather(pool.call("echo"), pool.call("echo"))
+        assert {reply.loaded for reply in replies} == {"new"}
+
+
+@run
+async def test_growing_takes_over_the_backlog_and_shrinking_drains_first(pool_of, tmp_path):
+    async with pool_of(1) as pool:
+        calls = asyncio.gather(*(pool.call("hold") for _ in range(4)))
+        await eventually(lambda: pool.queue == 3)
+        pool.resize(3)
+        await eventually(lambda: pool.queue == 1)
+        pool.resize(1)
+        await asyncio.sleep(1.5)
+        assert [actor.state for actor in pool.actors] == ["ready", "draining", "draining"]
+        (tmp_path / "go").touch()
+        pids = await calls
+        await eventually(lambda: len(pool.actors) == 1)
+        assert len(set(pids)) == 3
+        assert pids[3] == pids[0] == pool.actors[0].at.pid
+    assert json_lines(tmp_path / "incidents.jsonl") == []
+
+
+@run
+async def test_an_abandoned_call_keeps_its_actor_until_it_ends(pool_of, tmp_path):
+    async with pool_of(1) as pool:
+        abandoned = asyncio.ensure_future(pool.call("hold"))
+        await asyncio.sleep(0.1)
+        abandoned.cancel()
+        later = asyncio.ensure_future(pool.call("echo", 1))
+        await asyncio.sleep(0.1)
+        assert pool.queue == 1
+        (tmp_path / "go").touch()
+        assert (await later).value == 1
+
+
+@run
+async def test_a_lost_argument_is_no_fault_of_the_actor(pool_of, tmp_path):
+    async with pool_of(1) as pool:
+        owner = ray.remote(type("Owner", (), {"put": lambda _: [ray.put(b"tokens")]})).remote()
+        (reference,) = await owner.put.remote()
+        ray.kill(owner)
+        await asyncio.sleep(1)
+        with pytest.raises(InputLost):
+            await pool.call("echo", reference)
+    assert json_lines(tmp_path / "incidents.jsonl") == []
+
+
+@run
+async def test_an_error_at_start_up_is_shown(pool_of, tmp_path):
+    (tmp_path / "broken").touch()
+    with pytest.raises(RunError, match=r"(?s)a verifier could not start.*a library is missing"):
+        async with pool_of(2):
+            pass
+
+
+@run
+async def test_actors_that_cannot_start_later_stop_the_run_only_when_none_is_left(
+    pool_of, tmp_path
+):
+    async with pool_of(1, "faults.attempts=2") as pool:
+        (tmp_path / "broken").touch()
+        pool.resize(2)
+        await eventually(lambda: len(pool.actors) == 1)
+        assert (await pool.call("echo", 1)).value == 1
+        with pytest.raises(RunError, match="a library is missing"):
+            await pool.call("fail", "dies", 1)

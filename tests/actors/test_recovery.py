@@ -1,0 +1,165 @@
+"""Runs that are killed, stopped or lose actors, on one machine."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from actors import ranks
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.runs.checkpoints import latest_checkpoint
+from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.run import Run
+from tests.actors.faulty import RankOutOfMemory
+from tests.actors.runs import (
+    DROPOUT,
+    Command,
+    assert_all_cpus_are_free,
+    assert_every_group_is_accounted_for,
+    at_rl_step,
+    ecpo,
+    json_lines,
+    left_in,
+    status_when,
+    until,
+)
+from tests.toy import toy_recipe
+
+pytestmark = pytest.mark.slow
+
+
+def untimed(lines):
+    return [{key: line[key] for key in line if not key.endswith("_per_s")} for line in lines]
+
+
+def assert_the_same(run, unbroken):
+    assert untimed(run.lines) == untimed(unbroken.lines)
+    assert (run.groups, run.rollouts) == (unbroken.groups, unbroken.rollouts)
+    assert Adapter.read(run.folder.adapter) == Adapter.read(unbroken.folder.adapter)
+    assert latest_checkpoint(run.folder).learner == latest_checkpoint(unbroken.folder).learner
+
+
+def logged(run_dir, step):
+    lines = json_lines(run_dir / "metrics.jsonl")
+    return any(line["stage"] == "rl" and line["step"] >= step for line in lines)
+
+
+def test_after_ctrl_c_and_sigkill_a_run_ends_bit_for_bit_like_an_unbroken_one(
+    lockstep, cluster, tmp_path, model_folder
+):
+    train = ["train", toy_recipe(tmp_path, model_folder), DROPOUT, "task.delay=0.5"]
+    run_dir = tmp_path / "run"
+    with Command(*train, "checkpoint.every=50", address="local") as job:
+        until(lambda: logged(run_dir, 1) or not job.alive())
+        started = psutil.Process(job.process.pid).children(recursive=True)
+        os.killpg(job.process.pid, signal.SIGINT)  # as a terminal does
+        assert job.wait() == 130
+        assert "Traceback" not in job.output
+        until(lambda: not any(p.is_running() and p.status() != "zombie" for p in started), 30)
+    stopped = left_in(run_dir).rl[-1]["step"]
+    assert latest_checkpoint(RunFolder(run_dir)).progress.step == stopped
+    assert f"The job stopped at rl step {stopped}" in ecpo("status", run_dir).stdout
+
+    with Command(*train) as job:
+        status_when(run_dir, lambda status: status.state == "running", job.alive)
+        second = ecpo(*train)
+        assert (second.returncode, "another job" in second.stderr) == (2, True)
+        until(lambda: logged(run_dir, 5) or not job.alive())
+        job.process.kill()
+        assert job.wait() == -signal.SIGKILL
+    assert latest_checkpoint(RunFolder(run_dir)).progress.step == 4
+
+    with Command(*train, "verifiers.count=4") as job:
+        assert job.wait() == 0
+        assert "Joining the Ray cluster" in job.output
+    assert_the_same(left_in(run_dir), lockstep)
+    assert_all_cpus_are_free()
+
+
+def test_losing_each_kind_of_actor_changes_nothing(lockstep, train, tmp_path, monkeypatch):
+    # The learner is lost before the first checkpoint, and between two later ones.
+    losses = [
+        ("sft", 1, "learner"),
+        ("rl", 1, "generators"),
+        ("rl", 2, "verifiers"),
+        ("rl", 3, "learner"),
+        ("rl", 4, "scorer"),
+    ]
+    log_step = Run.log_step
+
+    def killing(run, *arguments):
+        log_step(run, *arguments)
+        if losses and (run.progress.stage, run.progress.step) == losses[0][:2]:
+            os.kill(pid_of(losses.pop(0)[2]), signal.SIGKILL)
+
+    pid_of = watch_team(monkeypatch)
+    monkeypatch.setattr(Run, "log_step", killing)
+    run = train(tmp_path, DROPOUT)
+    assert_the_same(run, lockstep)
+    replaced = [line["role"] for line in run.incidents if line["event"] == "replaced"]
+    assert replaced == ["learner rank", "generator", "verifier", "learner rank", "scorer"]
+
+
+def watch_team(monkeypatch):
+    from actors.team import Team
+
+    teams, start = [], Team.start
+    monkeypatch.setattr(Team, "start", lambda team: teams.append(team) or start(team))
+
+    def pid_of(stage):
+        actors = getattr(teams[-1], stage)
+        return getattr(actors, "pool", actors).actors[0].at.pid
+
+    return pid_of
+
+
+def test_an_example_that_kills_its_verifier_is_dropped_and_never_rewarded(train, tmp_path):
+    run = train(tmp_path, "task.fault=unlucky", "rl.steps=4", "faults.attempts=2")
+    assert_every_group_is_accounted_for(run)
+    assert "train3" not in {row["example_id"] for row in run.rollouts}
+    dropped = [drop for line in run.groups for drop in line["dropped"]]
+    assert dropped
+    assert all(drop["reason"] == "failed" and "a verifier on" in drop["detail"] for drop in dropped)
+    assert run.summary.groups == {"trained": 12, "failed": len(dropped)}
+    assert sum(line["dropped_failed"] for line in run.rl) == len(dropped)
+    assert sum(line["event"] == "lost" for line in run.incidents) == 2 * len(dropped)
+
+
+def test_a_learner_that_always_fails_at_one_step_is_given_up(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(ranks, "LearnerRank", RankOutOfMemory)
+    with pytest.raises(RunError, match=r"(?s)failed 2 times without getting.*does not fit"):
+        train(tmp_path, "faults.attempts=2")
+    assert_all_cpus_are_free()
+
+
+def test_while_scoring_is_paused_the_queue_stops_at_its_bound(cluster, tmp_path, model_folder):
+    run_dir, pause = tmp_path / "run", tmp_path / "pause"
+    pause.touch()
+    settings = [f"task.pause={pause}", "rl.max_staleness=1", "rl.steps=100000", "rl.lr=1e-5"]
+    with Command("train", toy_recipe(tmp_path, model_folder), *settings) as job:
+        # Two batches of three are admitted, and the scorer holds one of the groups.
+        full = status_when(run_dir, lambda status: status.stages["scorer"].queue >= 5, job.alive)
+        later = status_when(
+            run_dir,
+            lambda status: (status.updated - full.updated).total_seconds() > 11,
+            job.alive,
+        )
+        assert [stage.queue for stage in later.stages.values()] == [0, 0, 5, 0]
+        assert later.stages["generators"].groups_per_s == 0
+        assert "Bottleneck: scorer" in ecpo("status", run_dir).stdout
+        pause.unlink()
+
+        status_when(run_dir, at_rl_step(3), job.alive)
+        assert ecpo("scale", run_dir, "--generators", 2).returncode == 0
+        two = status_when(run_dir, lambda s: s.stages["generators"].ready == 2, job.alive)
+        status_when(run_dir, at_rl_step(two.step + 5), job.alive)
+        assert ecpo("scale", run_dir, "--generators", 1).returncode == 0
+        one = status_when(run_dir, lambda s: len(s.stages["generators"].actors) == 1, job.alive)
+        status_when(run_dir, at_rl_step(one.step + 2), job.alive)
+        job.process.terminate()
+        assert job.wait() == 143
+    run = left_in(run_dir)
+    assert_every_group_is_accounted_for(run)
+    assert run.incidents == []
