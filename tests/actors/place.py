@@ -1,0 +1,52 @@
+"""Places a recipe's actors, without their models, and prints where they are."""
+
+import asyncio
+import json
+import sys
+
+import ray
+
+from actors.calls import Actor
+from actors.cluster import connected
+from actors.placement import Placement
+from ecpo_ray.errors import RunError
+from ecpo_ray.runs.launch import plan_launch
+from ecpo_ray.runs.recipe_files import load_recipe
+
+
+async def place(recipe, supply):
+    plan = plan_launch(recipe, supply)
+    placement, actors = Placement(plan, supply, recipe.timeouts), {}
+    try:
+        await placement.reserve()
+        for role in plan.roles:
+            actors[role.name] = [placement.launch(role, Actor, n) for n in range(role.count)]
+        return {
+            name: [(await actor.whereabouts.remote()).model_dump() for actor in handles]
+            for name, handles in actors.items()
+        }
+    except RunError as error:
+        return {"error": str(error)}
+    finally:
+        for handles in actors.values():
+            for actor in handles:
+                ray.kill(actor)
+        placement.release()
+
+
+async def freed():
+    async with asyncio.timeout(60):
+        while any(
+            ray.available_resources().get(k) != ray.cluster_resources()[k] for k in ("CPU", "GPU")
+        ):
+            await asyncio.sleep(0.1)
+
+
+if __name__ == "__main__":
+    found = {}
+    with connected() as supply:
+        for case in sys.argv[1:]:
+            name, *overrides = case.split()
+            found[case] = asyncio.run(place(load_recipe(name, overrides)[0], supply))
+            asyncio.run(freed())
+    print(json.dumps(found))

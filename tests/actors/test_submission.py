@@ -1,0 +1,156 @@
+"""The real `ray job submit`, with token authentication, on hosts that share no files."""
+
+import json
+import random
+import time
+from collections import defaultdict
+from statistics import median
+
+import pytest
+
+from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.runs.checkpoints import latest_checkpoint
+from tests.actors.jobs import CPUS, METRICS_PORT, PLACES, RANKS, Cluster
+from tests.actors.runs import assert_every_group_is_accounted_for, at_rl_step, left_in, until
+from tests.lan import Lan, finished
+
+pytestmark = pytest.mark.slow
+
+STAGES = ("generators", "verifiers", "scorer", "learner")
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with Lan() as lan:
+        yield Cluster(lan)
+
+
+@pytest.fixture(scope="module")
+def project(nodes):
+    """Only a recipe and a task: the package is the one that the nodes have installed."""
+    return nodes.project("project")
+
+
+def addresses(status, stage):
+    return {actor.at.address for actor in status.stages[stage].actors}
+
+
+def test_a_job_from_a_checkout_trains_across_three_nodes(nodes):
+    checkout = nodes.project("checkout", "ecpo_ray", "actors", "recipes")
+    with (nodes.laptop.files / "checkout/actors/verifier.py").open("a") as source:
+        source.write("Verifier.start = (lambda start: lambda *a: print(__file__, os.environ['MINE']) or start(*a))(Verifier.start)\nimport os\n")  # fmt: skip # noqa: E501
+    environment = {"env_vars": {"MINE": "my value", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}}
+    options = [f"--runtime-env-json={json.dumps(environment)}"]
+    with nodes.train(
+        checkout, "first", program=("python", "-m", "ecpo_ray"), options=options
+    ) as job:
+        status, output = job.wait()
+        assert status == 0
+        ended = job.when(lambda status: status.state == "finished")
+
+    assert addresses(ended, "learner") == {nodes.head.address, nodes.second.address}
+    assert addresses(ended, "verifiers") == {nodes.third.address}
+    (marker, *_) = (line for line in output.splitlines() if "verifier.py my value" in line)
+    assert "working_dir_files" in marker
+    for host in (nodes.second, nodes.third):
+        assert host.run("test", "-e", nodes.lan.home / "first")[0] == 1
+    assert nodes.head.run("test", "-e", nodes.lan.home / "first/data/digest")[0] == 0
+    run = left_in(job.run_dir)
+    assert run.summary.groups == {"trained": 18}
+    assert Adapter.read(run.folder.adapter) != Adapter.read(run.folder.sft_adapter)
+    assert max(line["sampler_gap"] for line in run.rl) < 1e-4
+
+
+def test_the_cluster_takes_no_job_without_its_token(nodes, project):
+    status, output = finished(nodes.submit(project, "true", RAY_AUTH_TOKEN="0" * 64))
+    assert status != 0
+    assert "Authentication" in output
+
+
+def test_a_run_dir_in_the_jobs_own_copy_is_refused(nodes, project):
+    status, output = finished(nodes.submit(project, "ecpo", "train", "toy.yaml"))
+    assert status != 0
+    assert "field run_dir" in output
+    assert "exit code 2" in output
+
+
+def test_the_live_check_tries_everything_and_leaves_nothing(nodes, project):
+    check = ["ecpo", "check", "toy.yaml", "--live", f"run_dir={nodes.lan.home}/checked", *PLACES]
+    status, output = finished(nodes.submit(project, *check))
+    assert status == 0, output
+    for found in (
+        "the same on 3 nodes",
+        "over 2 ranks on 2 nodes",
+        "sampler gap 0.0000",
+        "and back",
+    ):
+        assert found in output
+    assert output.count("\nok  ") == 8
+    assert not (nodes.head.files / "checked").exists()
+
+
+def scrape(nodes):
+    url = f"http://{nodes.head.address}:{METRICS_PORT}/metrics"
+    fetch = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
+    lines = nodes.laptop.check("python", "-c", fetch, url).splitlines()
+    return [line for line in lines if line.startswith("ray_ecpo_")]
+
+
+def is_whole(status):
+    return all(stage.ready == len(stage.actors) for stage in status.stages.values())
+
+
+@pytest.mark.parametrize(
+    ("rounds", "lost_nodes"),
+    [
+        (1, [CPUS]),
+        pytest.param(8, [CPUS, RANKS], marks=[pytest.mark.soak, pytest.mark.timeout(3600)]),
+    ],
+)
+def test_no_group_is_lost_to_killed_actors_a_lost_node_or_ray_job_stop(
+    nodes, project, rounds, lost_nodes
+):
+    rng = random.Random(rounds)
+    faults = [*STAGES * rounds, *lost_nodes]
+    rng.shuffle(faults)
+    recoveries = defaultdict(list)
+    settings = ["rl.steps=1000000", "rl.max_staleness=2", "rl.lr=1e-5", "task.delay=0.1"]
+    settings += ["eval.every=10", "checkpoint.every=7"]
+
+    with nodes.train(project, f"faults{rounds}", *settings) as job:
+        before = job.when(at_rl_step(3))
+        until(lambda: any('key="reward"' in line for line in scrape(nodes)))
+        assert sum(line.startswith("ray_ecpo_busy_share") for line in scrape(nodes)) >= 4
+
+        for fault in faults:
+            time.sleep(rng.random())
+            if fault in STAGES:
+                stage, victim = fault, rng.choice(before.stages[fault].actors).at
+                nodes.host(victim.address).check("sh", "-c", f"kill -9 {victim.pid}")
+                started = time.time()
+            else:
+                stage = "generators" if fault is CPUS else "learner"
+                (address,) = addresses(before, stage) - {nodes.head.address}
+                nodes.host(address).kill()
+                started = time.time()
+                nodes.lan.worker(*fault)  # as an autoscaler would
+            restarts = before.stages[stage].restarts
+            whole = job.when(lambda s: s.stages[stage].restarts > restarts and is_whole(s))  # noqa: B023
+            kind = fault if fault in STAGES else f"the node of the {stage}"
+            recoveries[kind].append(whole.updated.timestamp() - started)
+            before = job.when(at_rl_step(max(before.step, whole.step) + 2))
+
+        job.stop()
+        _, output = job.wait()
+        stopped = job.when(lambda status: status.state == "stopped")
+
+    for kind, seconds in recoveries.items():
+        spread = f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+        print(f"{kind}: {len(seconds)} killed; whole again after {spread}")
+    run = left_in(job.run_dir)
+    print(f"dropped: {[drop['reason'] for line in run.groups for drop in line['dropped']]}")
+    assert latest_checkpoint(run.folder).progress.step == stopped.step == run.rl[-1]["step"]
+    assert_every_group_is_accounted_for(run)
+    assert max(line["max_staleness"] for line in run.rl) <= 2
+    assert sum(line["event"] == "lost" for line in run.incidents) >= len(faults)
+    assert "Stopped. The same command resumes the run." in output
