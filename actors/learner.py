@@ -51,7 +51,8 @@ class LearnerRank(ModelActor):
 
         join_ranks(recipe.device, max(recipe.timeouts.start, recipe.timeouts.learn))
         self._rank = rank
-        self.learner = Learner(settings, recipe.learner, recipe.device, recipe.seed)
+        share = 1 - recipe.generators.memory_share if recipe.generators.colocate else 1
+        self.learner = Learner(settings, recipe.learner, recipe.device, recipe.seed, share)
         return self.learner.logprob_pass.fallback_reason
 
     def sft_step(self, samples: Sequence[Sample], lr: float, seed: int) -> Update:

@@ -127,9 +127,8 @@ async def _rl(run: Run, team: Team) -> None:
 
 async def _evaluate_if_due(run: Run, team: Team, adapter: Adapter) -> None:
     recipe, step = run.job.recipe, run.progress.step
-    if run.progress.evaluated != step and (
-        step % recipe.eval.every == 0 or step == recipe.rl.steps
-    ):
+    due = step % recipe.eval.every == 0 or step == recipe.rl.steps
+    if due and run.progress.evaluated != step:
         run.log_dev(run.job.task.evaluate("dev", await _predict(run, team, "dev")), adapter)
 
 

@@ -1,30 +1,48 @@
 """A task of a user's own: say "yes". Its settings make it misbehave in chosen ways."""
 
+import os
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from ecpo_ray import Problem, Prompt, Settings, Task, Verdict
 
 
 class ToySettings(Settings):
-    fault: Literal["none", "constant", "nan", "raises", "hangs"] = "none"
+    fault: Literal["none", "constant", "nan", "raises", "unlucky"] = "none"
     long_example: str | None = None
+    delay: float = 0
+    """Seconds that the verifier takes."""
+    pause: str | None = None
+    """The scorer waits while this file exists."""
 
 
 @dataclass(frozen=True)
 class ToyVerifier:
     fault: str
+    delay: float
 
     def __call__(self, context, answers):
         match self.fault:
             case "raises":
                 raise KeyError("the verifier's own mistake")
-            case "hangs":
-                time.sleep(600)
+            case "unlucky" if context == "train3":
+                os._exit(1)
+        time.sleep(self.delay)
         valid = [answer == "yes" for answer in answers]
         fixed = {"constant": 0.35, "nan": float("nan")}
         return Verdict({"yes": [fixed.get(self.fault, float(right)) for right in valid]}, valid)
+
+
+@dataclass(frozen=True)
+class PausedScorer:
+    pause: Path
+
+    def __call__(self, context, answers, verdict):
+        while self.pause.exists():
+            time.sleep(0.05)
+        return {}
 
 
 class ToyTask(Task):
@@ -46,13 +64,16 @@ class ToyTask(Task):
 
     def problem(self, example_id, seed, members, fits):
         text = f"{example_id} " * (999 if example_id == self.settings.long_example else 1)
-        return Problem([Prompt(text)], context=None, grammar='root ::= "yes" | "no" | "the dog"')
+        return Problem([Prompt(text)], example_id, grammar='root ::= "yes" | "no" | "the dog"')
 
     def demonstration(self, problem):
         return "no" if problem.prompts[0].user < "train7" else "yes"
 
     def verifier(self):
-        return ToyVerifier(self.settings.fault)
+        return ToyVerifier(self.settings.fault, self.settings.delay)
+
+    def scorer(self):
+        return self.settings.pause and PausedScorer(Path(self.settings.pause))
 
     def prediction(self, problem, answer):
         return {"answer": answer}

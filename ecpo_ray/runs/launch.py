@@ -107,10 +107,8 @@ def check_placement(recipe: Recipe) -> None:
 
 
 def too_many_generators(recipe: Recipe, count: int) -> str:
-    if recipe.generators.colocate and count > recipe.learner.ranks:
-        return (
-            f"each colocated generator needs a learner rank, and there are {recipe.learner.ranks}"
-        )
+    if recipe.generators.colocate and count > (ranks := recipe.learner.ranks):
+        return f"each colocated generator needs a learner rank, and learner.ranks is {ranks}"
     return ""
 
 
@@ -172,6 +170,7 @@ def sampler_spec(recipe: Recipe, model: ModelSettings) -> SamplerSpec:
         live_adapters=recipe.rl.max_staleness + 2,
         gpu_memory_share=recipe.generators.memory_share,
         tensor_parallel=recipe.generators.tensor_parallel,
+        colocated=recipe.generators.colocate,
     )
 
 

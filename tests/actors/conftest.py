@@ -1,10 +1,8 @@
-import json
-from types import SimpleNamespace
 
-import pyarrow.parquet as pq
 import pytest
 
 from ecpo_ray.runs.opening import opened_run
+from tests.actors.runs import DROPOUT, Command, left_in
 from tests.toy import toy_recipe
 
 
@@ -26,14 +24,16 @@ def train(cluster, model_folder):
 
     def train(folder, *overrides):
         with opened_run(toy_recipe(folder, model_folder), overrides) as opened:
-            summary = driver.train(opened.prepare(), opened.folder, opened.checkpoint)
-        lines = list(map(json.loads, opened.folder.metrics.read_text().splitlines()))
-        return SimpleNamespace(
-            folder=opened.folder,
-            summary=summary,
-            lines=lines,
-            rl=[line for line in lines if line["stage"] == "rl"],
-            rollouts=pq.read_table(opened.folder.rollouts).to_pylist(),
-        )
+            driver.train(opened.prepare(), opened.folder, opened.checkpoint)
+        return left_in(opened.folder.path)
 
     return train
+
+
+@pytest.fixture(scope="session")
+def lockstep(tmp_path_factory, model_folder):
+    """An unbroken run of the command, on a private cluster."""
+    folder = tmp_path_factory.mktemp("lockstep")
+    with Command("train", toy_recipe(folder, model_folder), DROPOUT, address="local") as job:
+        assert job.wait() == 0, job.output
+    return left_in(folder / "run")

@@ -15,6 +15,11 @@ class DeafGenerator(Generator):
         self.loaded = True
 
 
+class RankOutOfMemory(LearnerRank):
+    def rl_step(self, *arguments):
+        raise MemoryError("the batch does not fit")
+
+
 class RankWithOneNan(LearnerRank):
     """On rank 1, the second RL step has a NaN gradient."""
 

@@ -37,7 +37,7 @@ class Cluster:
         return next(host for host in self.lan.hosts if host.address == address)
 
     def project(self, name, *folders):
-        """A folder on the laptop with a task of one's own, its recipe, and parts of the checkout."""
+        """A folder on the laptop with a user's task, its recipe, and parts of the checkout."""
         folder = self.laptop.files / name
         folder.mkdir()
         for part in folders:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.rl.settings import RLSettings
-from ecpo_ray.rl.stream import GroupStream, Position
+from ecpo_ray.rl.stream import Drop, GroupFailed, GroupStream, Position
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,17 @@ class World:
     """Groups that take a random number of the event loop's turns, and a learner that counts."""
 
     def __init__(self, seed=0, tied=lambda index: False, delay=None, start=None, **settings):
-        self.version, self.launched, self.dropped = 0, [], 0
+        self.version, self.launched, self.dropped = 0, [], []
         self.random, self.tied = random.Random(seed), tied
+        self.fails = self.is_lost = lambda index: False
         self.delay = delay or (lambda index: self.random.choice([0, 1, 5, 200]))
         self.settings = RLSettings(**{"groups_per_step": 3} | settings)
         self.stream = GroupStream(
-            self.launch, lambda: self.version, self.settings, start or Position()
+            self, lambda: self.version, self.settings, start or Position(), max_failed_share=0.2
         )
+
+    async def deliver(self, batch):
+        return [position for position, group in enumerate(batch) if self.is_lost(group.index)]
 
     def launch(self, indices):
         self.launched += indices
@@ -38,6 +42,8 @@ class World:
     async def finish(self, group):
         for _ in range(self.delay(group.index)):
             await asyncio.sleep(0)
+        if self.fails(group.index):
+            raise GroupFailed("a verifier died")
         return group
 
     def train(self, steps, stop_after=None, each=lambda batch: None):
@@ -45,7 +51,7 @@ class World:
             trained = []
             async with aclosing(self.stream.batches(steps)) as batches:
                 async for batch in batches:
-                    self.dropped += self.stream.dropped.total()
+                    self.dropped += self.stream.dropped
                     each(batch)
                     trained.append([group.index for group in batch])
                     for _ in range(10):
@@ -68,7 +74,7 @@ def test_staleness_and_the_queue_are_bounded_and_no_group_is_lost(seed, bound):
 
     trained = [index for batch in world.train(8, each=check) for index in batch]
     assert len(set(trained)) == 24
-    assert len(world.launched) == 24 + world.dropped
+    assert len(world.launched) == 24 + len(world.dropped)
 
 
 def test_a_slow_group_holds_nobody_up_and_is_dropped_when_it_is_late():
@@ -76,7 +82,7 @@ def test_a_slow_group_holds_nobody_up_and_is_dropped_when_it_is_late():
     trained = world.train(8)
     assert trained[0] == [1, 2, 3]
     assert not any(0 in batch for batch in trained)
-    assert world.dropped == 1
+    assert world.dropped == [Drop(0, "stale")]
 
 
 @given(st.integers())
@@ -108,6 +114,36 @@ def test_a_resumed_stream_redoes_what_was_in_flight_and_nothing_else(seed):
     assert sorted(index for batch in before + after for index in batch) == list(range(18))
 
 
-def test_a_failed_group_fails_the_stream():
+@given(st.integers(), st.integers(0, 3))
+def test_under_faults_each_group_is_trained_on_once_or_dropped_with_a_reason(seed, bound):
+    world = World(seed, max_staleness=bound)
+    world.fails = lambda index: index % 7 == 2
+    world.is_lost = lambda index: world.random.random() < 0.2
+    trained = [index for batch in world.train(8) for index in batch]
+    position = world.stream.position
+    accounted = [*trained, *(drop.group for drop in world.dropped), *position.unfinished]
+    assert sorted(accounted) == list(range(position.next))
+    assert not any(map(world.fails, trained))
+    failed = [drop for drop in world.dropped if drop.reason == "failed"]
+    assert Drop(2, "failed", "a verifier died") in failed or 2 in position.unfinished
+    assert all(world.fails(drop.group) for drop in failed)
+
+
+def test_a_group_that_was_lost_on_its_way_to_the_learner_is_sampled_again():
+    world = World(max_staleness=0)
+    world.is_lost = lambda index: index == 1 and world.launched.count(1) == 1
+    assert world.train(2) == [[0, 1, 2], [3, 4, 5]]
+    assert world.launched == [0, 1, 2, 1, 3, 4, 5]
+
+
+def test_the_failure_rate_is_over_the_last_hundred_groups():
+    within, above = (World(delay=lambda index: 0, max_staleness=0) for _ in range(2))
+    within.fails, above.fails = (lambda index: index % 5 == 0), (lambda index: index % 4 == 0)
+    assert len(within.train(100)) == 100
+    with pytest.raises(RunError, match=r"21 of the last 81 groups failed.*a verifier died"):
+        above.train(100)
+
+
+def test_any_other_error_in_a_group_fails_the_stream():
     with pytest.raises(ZeroDivisionError):
         World(delay=lambda index: 1 // index, max_staleness=0).train(1)
