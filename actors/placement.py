@@ -132,11 +132,12 @@ def _bundle(role: Role) -> dict[str, float]:
 
 
 def _group(role: Role, bundles: list[dict[str, float]], spread: bool = False) -> PlacementGroup:
-    return ray.util.placement_group(
+    group: PlacementGroup = ray.util.placement_group(
         bundles,
         strategy="SPREAD" if spread else "PACK",
         bundle_label_selector=[dict(role.labels)] * len(bundles),
     )
+    return group
 
 
 def _is_placed(group: PlacementGroup) -> bool:

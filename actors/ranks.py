@@ -40,7 +40,7 @@ class Learners:
 
     @property
     def actors(self) -> list[ActorStatus]:
-        places = self._whereabouts or [None] * self.role.count
+        places: Sequence[Whereabouts | None] = self._whereabouts or [None] * self.role.count
         return [ActorStatus(state=self._state, at=at) for at in places]
 
     async def start(self) -> None:

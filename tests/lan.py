@@ -90,7 +90,6 @@ class Host:
         self._environment = inherited | {
             **dict.fromkeys(("HOME", "TMPDIR", "RAY_TMPDIR"), str(lan.home)),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "PYTHONPATH": "",
             "NO_PROXY": "*",
             "no_proxy": "*",
             "RAY_AUTH_MODE": "token",
@@ -150,7 +149,7 @@ class Host:
 
 
 def finished(process):
-    status = process.wait(800)
+    status = process.wait(420)
     process.log.seek(0)
     return status, process.log.read()
 

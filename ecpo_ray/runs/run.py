@@ -40,6 +40,10 @@ _SHOWN = {
 
 
 class Run:
+    progress: Progress
+    best: Adapter | None
+    _skips: int
+
     def __init__(self, job: Job, folder: RunFolder, checkpoint: Checkpoint | None) -> None:
         self.job, self.folder = job, folder
         self._fresh = Progress(data_digest=job.task.data_digest, beta=job.recipe.rl.kl.beta)

@@ -26,7 +26,9 @@ AUTOSCALING = {
     "max_workers": 2,
     "idle_timeout_minutes": 0.1,
     "provider": {
-        "type": "fake_multinode",
+        # Ray's wheel lacks the defaults that this provider would read under its own name.
+        "type": "external",
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
         "head_node_id": HEAD,
         "launch_multiple": True,
         "use_node_id_as_ip": True,

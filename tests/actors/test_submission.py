@@ -37,8 +37,9 @@ def addresses(status, stage):
 
 def test_a_job_from_a_checkout_trains_across_three_nodes(nodes):
     checkout = nodes.project("checkout", "ecpo_ray", "actors", "recipes")
-    with (nodes.laptop.files / "checkout/actors/verifier.py").open("a") as source:
-        source.write("Verifier.start = (lambda start: lambda *a: print(__file__, os.environ['MINE']) or start(*a))(Verifier.start)\nimport os\n")  # fmt: skip # noqa: E501
+    source, line = nodes.laptop.files / "checkout/actors/verifier.py", "self._verifier = verifier"
+    marked = f"{line}; import os; print(__file__, os.environ['MINE'])"
+    source.write_text(source.read_text().replace(line, marked))
     environment = {"env_vars": {"MINE": "my value", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}}
     options = [f"--runtime-env-json={json.dumps(environment)}"]
     with nodes.train(
