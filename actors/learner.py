@@ -63,7 +63,7 @@ class LearnerRank(ModelActor):
     ) -> list[int]:
         """Fetch the next step's groups, and name any that are lost while no rank is waiting."""
         self._groups, lost = [], []
-        references = [reference for reference, *_ in groups.values()]
+        references = list({reference for reference, *_ in groups.values()})
         ray.wait(references, num_returns=len(references), timeout=0)  # starts all the transfers
         for position, (reference, rewards, weights) in groups.items():
             try:

@@ -78,7 +78,7 @@ class Placement:
         free = ray.available_resources()
         gpus, cpus = (counted(round(free.get(kind, 0), 2), kind) for kind in ("GPU", "CPU"))
         has = role.supply(Supply(live_nodes()))
-        return f"{role}. The cluster has {has}; in all, {gpus} and {cpus} are not taken"
+        return f"{role}. The cluster has {has}. Other roles and jobs leave {gpus} and {cpus}"
 
     def _rank_bundles(self) -> list[dict[str, float]]:
         rank, generator = _bundle(self.plan.learner), _bundle(self.plan.generators)

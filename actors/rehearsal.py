@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import ray
-from ecpo_ray.runs.probe import round_trip
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.calls import ActorFailed, Deadline, reply
@@ -31,6 +30,7 @@ from ecpo_ray.runs.incidents import Incidents
 from ecpo_ray.runs.launch import Supply, counted
 from ecpo_ray.runs.outcomes import Outcome, Tally
 from ecpo_ray.runs.preflight import Job
+from ecpo_ray.runs.probe import round_trip
 
 _SFT_STEPS = 3
 

@@ -27,7 +27,8 @@ _SHORTEST_LOAD_SECONDS = 10
 
 class Supervisor:
     def __init__(self, run: Run, team: Team) -> None:
-        self._run, self._team, self._store = run, team, run.folder.store
+        self._run, self._team = run, team
+        self._store = run.folder.store.without_retries()
         verifiers = run.job.recipe.verifiers
         self._sizer = Sizer(verifiers.count, verifiers.most, verifiers.shrink_after)
         self._gauges = Gauges(str(run.folder))
@@ -36,7 +37,7 @@ class Supervisor:
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        await asyncio.to_thread(self._store.remove, live.SCALE)  # it was for an earlier job
+        await asyncio.to_thread(self._run.folder.store.remove, live.SCALE)  # an earlier job's
         ended = asyncio.Event()
         watch = asyncio.gather(self._size(ended), self._report(ended))
         state: JobState = "failed"

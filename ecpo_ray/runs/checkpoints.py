@@ -3,11 +3,12 @@
 import hashlib
 import logging
 import re
+import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.adapters import Adapter
@@ -35,6 +36,8 @@ class Progress(BaseModel):
 
     data_digest: str
     beta: float
+    run_id: str = Field(default_factory=lambda: secrets.token_hex(8))
+    """Names the run at Weights & Biases."""
     stage: Literal["sft", "rl"] = "sft"
     step: int = 0
     """Steps of the stage that are done."""

@@ -46,6 +46,7 @@ class RunFolder:
         self.reward_model = path / "reward_model.json"
         self.model_commit = path / "model_commit.txt"
         self.groups = path / "groups.jsonl"
+        self.incidents = path / "incidents.jsonl"
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
         self.rollouts = path / "rollouts"

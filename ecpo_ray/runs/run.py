@@ -199,7 +199,8 @@ class Run:
             showcase=task.showcase(policies[shipped]),
         )
         if summary.dev.get(task.method, float("inf")) < summary.dev[SFT]:
-            log.warning("warning: on dev, %s is better than any RL step", self.folder.sft_adapter)
+            start = self.folder.shown(self.folder.sft_adapter)
+            log.warning("warning: on dev, %s is better than any RL step", start)
         self.folder.write(self.folder.summary, f"{summary.model_dump_json(indent=2)}\n".encode())
         return summary
 

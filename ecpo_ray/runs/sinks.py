@@ -2,11 +2,13 @@
 
 import json
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import gettempdir
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -29,7 +31,11 @@ class Sinks:
         self._events = EventFileWriter(str(folder.tensorboard), flush_secs=10)
         self._wandb = None
         if recipe.wandb.project:
-            self._wandb = WandbSink(recipe.wandb, recipe, progress.run_id, folder.path)
+            # Its files are many and always changing, so they are kept out of an object store.
+            local = (
+                Path(os.getenv("WANDB_DIR", gettempdir())) if folder.store.is_uri else folder.path
+            )
+            self._wandb = WandbSink(recipe.wandb, recipe, progress.run_id, local)
 
     def rewind(self, progress: Progress) -> None:
         """Lines from after a checkpoint will be made again."""

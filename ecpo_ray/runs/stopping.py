@@ -68,7 +68,7 @@ class Stop:
         if self.signal is None:
             self.signal = number
             hurry = "; press Ctrl-C again not to wait" if number == signal.SIGINT else ""
-            log.info("Stopping after the learner's step%s", hurry)
+            log.info("Stopping, once any step under way is saved%s", hurry)
             if not self._deferred:
                 task.cancel()
         elif number == signal.SIGINT:

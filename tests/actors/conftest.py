@@ -1,4 +1,3 @@
-
 import pytest
 
 from ecpo_ray.runs.opening import opened_run

@@ -13,12 +13,12 @@ from types import SimpleNamespace
 import pyarrow.parquet as pq
 import ray
 import safetensors.numpy
-from ecpo_ray.runs.stores import Store
 
 from ecpo_ray.files import read_record
 from ecpo_ray.runs.checkpoints import latest_checkpoint
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.runs.live import STATUS, Status, read_live
+from ecpo_ray.runs.stores import Store
 from ecpo_ray.runs.summary import Summary
 
 DROPOUT = "model.lora.dropout=0.1"

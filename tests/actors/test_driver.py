@@ -1,6 +1,5 @@
 """Whole runs of a toy task, on real Ray and DeepSpeed."""
 
-
 import pytest
 
 from actors import ranks, team

@@ -49,6 +49,7 @@ AUTOSCALING = {
     "auth": {},
     "docker": {},
     "file_mounts": {},
+    "cluster_synced_files": [],
     **{
         f"{stage}_commands": []
         for stage in ("initialization", "setup", "head_setup", "worker_setup")
