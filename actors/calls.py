@@ -49,11 +49,26 @@ class Deadline:
     seconds: float
 
 
-async def reply(call: Reference, who: str, deadline: Deadline) -> Any:
-    """A RunError from the actor is its verdict on the run, and passes through."""
+async def reply(
+    call: Reference, who: str, deadline: Deadline, line: list[asyncio.Timeout] | None = None
+) -> Any:
+    """A RunError from the actor is its verdict on the run, and passes through.
+
+    `line` holds an actor's calls in order. One that ends gives those behind it their whole time
+    again, since they may have been waiting for it.
+    """
+    line = [] if line is None else line
     try:
-        async with asyncio.timeout(deadline.seconds):
-            return await call
+        async with asyncio.timeout(deadline.seconds) as timer:
+            line.append(timer)
+            try:
+                result = await call
+                for behind in line[line.index(timer) + 1 :]:
+                    if not behind.expired():
+                        behind.reschedule(asyncio.get_running_loop().time() + deadline.seconds)
+                return result
+            finally:
+                line.remove(timer)
     except RayTaskError as error:
         if isinstance(error.cause, RunError):
             raise RunError(str(error.cause)) from error

@@ -8,10 +8,11 @@ import site
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, state
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.runs.launch import Node, Supply
@@ -46,6 +47,13 @@ def live_nodes() -> list[Node]:
         for node in ray.nodes()
         if node["Alive"]
     ]
+
+
+def draining_nodes() -> set[str]:
+    try:
+        return set(state.state.get_draining_nodes())
+    except ray.exceptions.RayError:  # the head is going; the calls that matter will say so
+        return set()
 
 
 def _join(address: str, cleanup: ExitStack) -> None:
@@ -84,6 +92,10 @@ def _start_private(cleanup: ExitStack) -> None:
     cleanup.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable on import
     cleanup.callback(ray.shutdown)
+    # `timeout` and the like signal a whole process group, and Ray must outlast the driver's save.
+    # Its processes still end with the driver, whom the kernel watches for them.
+    cleanup.callback(setattr, services, "ConsolePopen", services.ConsolePopen)
+    services.ConsolePopen = partial(services.ConsolePopen, process_group=0)  # type: ignore
     with _environment({"HOME": folder}):
         ray.init(
             "local",

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 
 from actors import training
 from actors.calls import ActorFailed
@@ -47,7 +47,7 @@ async def _learn(run: Run, team: Team, checkpoint: Checkpoint | None) -> None:
     while True:
         try:
             if incident is not None:
-                await team.learner.start()
+                await team.restart_learner()
             await _restore(run, team, checkpoint)
             if incident is not None:
                 run.incidents.recovered(incident)
@@ -56,7 +56,7 @@ async def _learn(run: Run, team: Team, checkpoint: Checkpoint | None) -> None:
             team.learner.kill()
             incident = run.incidents.began(team.learner.role.name, failure)
             checkpoint = await run.rewind(failure)
-        except (asyncio.CancelledError, RunError):
+        except (asyncio.CancelledError, Exception):
             await _save_what_is_whole(run, team)
             raise
 
@@ -70,10 +70,14 @@ async def _restore(run: Run, team: Team, checkpoint: Checkpoint | None) -> None:
 
 
 async def _save_what_is_whole(run: Run, team: Team) -> None:
+    with suppress(RunError):
+        await run.saver.settle()
     try:
-        if run.can_save:
+        if run.torn:
+            raise RunError("the run ended in the middle of one")
+        if run.unsaved:
             await run.save(await team.learner.state())
-            await run.saved()
+            await run.saver.finish()
             log.info("Saved %s step %d", run.progress.stage, run.progress.step)
     except (ActorFailed, RunError) as failure:
-        log.warning("warning: the steps since the last checkpoint are lost, as %s", failure)
+        log.warning("warning: any steps since the last checkpoint are lost, as %s", failure)

@@ -9,8 +9,9 @@ from typing import Any
 import ray
 
 from actors.calls import Reference
+from actors.dispatch import Worker
 from actors.models import ModelActor, ShippedModel
-from actors.pool import Pool, Worker
+from actors.pool import Pool
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.distribution import GREEDY, Decoding

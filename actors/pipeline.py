@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -38,7 +37,7 @@ class Pipeline:
         groups: list[Awaitable[Outcome]] = []
         for first in range(0, len(indices), size):
             posed = {index: self._pose(index) for index in indices[first : first + size]}
-            call = asyncio.ensure_future(self._sample(*posed.values()))
+            call = asyncio.ensure_future(self._sample_together(*posed.values()))
             groups += [self._follow(*one, call, place) for place, one in enumerate(posed.items())]
         return groups
 
@@ -52,13 +51,25 @@ class Pipeline:
     async def _sample(self, *posed: Posed) -> list[Drawn]:
         return await self._team.generators.sample([one.requests() for one in posed], self._decoding)
 
+    async def _sample_together(self, *posed: Posed) -> list[Drawn]:
+        """Empty if that fails: each group then tries alone, so that only a bad one is dropped."""
+        try:
+            return await self._sample(*posed)
+        except GroupFailed:
+            if len(posed) == 1:
+                raise
+            return []
+
     async def _follow(
         self, index: int, posed: Posed, call: Awaitable[list[Drawn]], place: int
     ) -> Outcome:
-        for attempt in range(self._job.recipe.faults.attempts):
-            drawn = (await self._sample(posed))[0] if attempt else (await call)[place]
-            with suppress(InputLost):
+        sampled = (await call)[place : place + 1]
+        for _ in range(self._job.recipe.faults.attempts):
+            (drawn,) = sampled or await self._sample(posed)
+            try:
                 return await self._judge(index, posed, drawn)
+            except InputLost:
+                sampled = []
         raise GroupFailed("its completions kept being lost with the nodes that sampled them")
 
     async def _judge(self, index: int, posed: Posed, drawn: Drawn) -> Outcome:

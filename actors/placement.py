@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -74,10 +75,13 @@ class Placement:
         if self._ranks is not None:
             ray.util.remove_placement_group(self._ranks)
 
+    def supply(self) -> Supply:
+        return replace(self._supply, nodes=live_nodes())
+
     def shortfall(self, role: Role) -> str:
         free = ray.available_resources()
         gpus, cpus = (counted(round(free.get(kind, 0), 2), kind) for kind in ("GPU", "CPU"))
-        has = role.supply(Supply(live_nodes()))
+        has = role.supply(self.supply())
         return f"{role}. The cluster has {has}. Other roles and jobs leave {gpus} and {cpus}"
 
     def _rank_bundles(self) -> list[dict[str, float]]:

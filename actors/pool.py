@@ -1,25 +1,24 @@
-"""The actors of one role: a queue before them, replacement when one fails, and resizing."""
+"""The actors of one role: started, replaced when they fail, and resized."""
 
 import asyncio
 import itertools
 import logging
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import ray
 
-from actors.calls import ActorDied, ActorFailed, Deadline, Handle, Reference, reply
+from actors.calls import ActorDied, ActorFailed, Deadline, Reference, reply
+from actors.dispatch import Dispatcher, Worker
 from actors.placement import Placement, notices
 from ecpo_ray.errors import RunError
-from ecpo_ray.rl.load import Meter
 from ecpo_ray.rl.stream import GroupFailed
 from ecpo_ray.runs.incidents import Incident, Incidents
 from ecpo_ray.runs.launch import Role
-from ecpo_ray.runs.live import ActorState, ActorStatus, Whereabouts
+from ecpo_ray.runs.live import ActorStatus, Whereabouts
 from ecpo_ray.runs.recipe import Recipe
 
 log = logging.getLogger("ecpo_ray.pool")
@@ -40,26 +39,7 @@ class Duty:
     calls_at_once: int = 1
 
 
-@dataclass(eq=False)
-class Worker:
-    handle: Handle
-    slot: int
-    who: str
-    replaces: Incident | None
-    failed_starts: int
-    state: ActorState = "unplaced"
-    whereabouts: Whereabouts | None = None
-    calls: int = 0
-    loaded: Any = None
-    woken: asyncio.Event = field(default_factory=asyncio.Event)
-    keeper: asyncio.Task[None] = field(init=False)
-
-
 class Pool:
-    """Calls queue here and not in the actors. So a deadline runs only while an actor has the call,
-    a new actor takes over the backlog at once, and a lost one takes only its own calls with it.
-    """
-
     def __init__(
         self, role: Role, duty: Duty, placement: Placement, recipe: Recipe, incidents: Incidents
     ) -> None:
@@ -67,12 +47,10 @@ class Pool:
         self._attempts = recipe.faults.attempts
         self._start = Deadline("start", recipe.timeouts.start)
         self._workers: list[Worker] = []
-        self._queue = deque[asyncio.Future[Worker]]()
+        self._calls = Dispatcher(self._workers, duty.calls_at_once)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._cargo: Any = None
         self.running = False
-        self._broken: RunError | None = None
-        self.meter = Meter()
+        self.meter = self._calls.meter
 
     @property
     def size(self) -> int:
@@ -80,7 +58,7 @@ class Pool:
 
     @property
     def queue(self) -> int:
-        return sum(not waiter.done() for waiter in self._queue)
+        return self._calls.queued
 
     @property
     def actors(self) -> list[ActorStatus]:
@@ -93,10 +71,10 @@ class Pool:
 
     async def settled(self) -> None:
         """Returns when every actor could take a call."""
-        while not (self._broken or all(map(self._is_fit, self._workers))):
+        while not (self._calls.broken or all(map(self._calls.is_fit, self._workers))):
             await asyncio.sleep(0.02)
-        if self._broken:
-            raise self._broken
+        if self._calls.broken:
+            raise self._calls.broken
 
     def resize(self, count: int) -> None:
         """An actor that goes finishes its calls first. Those that have not started go before it."""
@@ -114,11 +92,17 @@ class Pool:
                 worker.woken.set()
             else:
                 self._remove(worker)
-        self._dispatch()
+        self._calls.update()
+
+    def withdraw_additions(self) -> None:
+        """Give up the actors that `resize` asked for and that have found no room."""
+        for worker in [w for w in self._workers if w.state == "unplaced" and not w.replaces]:
+            log.warning("warning: no longer waiting for another %s", self.role.name)
+            self._remove(worker)
 
     def load(self, cargo: Any) -> None:
         """Each actor, a later one too, gets no work until it has loaded `cargo.reference`."""
-        self._cargo = cargo
+        self._calls.cargo = cargo
         for worker in self._workers:
             worker.woken.set()
 
@@ -136,7 +120,8 @@ class Pool:
     async def run(self, work: Callable[[Worker], Awaitable[T]], groups: int = 1) -> T:
         """Do `work` on one actor after another, until one succeeds or the attempts are spent."""
         for attempt in range(self._attempts):
-            worker = await self._take(first_in_line=attempt > 0)
+            # The last attempt has an actor to itself, or one bad call would doom its neighbours.
+            worker = await self._calls.take(attempt > 0, alone=0 < attempt == self._attempts - 1)
             try:
                 # An actor goes on with a call that nobody waits for, and stays taken until then.
                 return await asyncio.shield(self._spawn(self._do(work, worker, groups)))
@@ -145,7 +130,7 @@ class Pool:
         raise GroupFailed(str(last))
 
     async def reply(self, worker: Worker, call: Reference) -> Any:
-        return await reply(call, worker.who, self._duty.deadline)
+        return await reply(call, worker.who, self._duty.deadline, worker.line)
 
     async def close(self) -> None:
         closing = [self._close(w) for w in self._workers if w.state in ("ready", "draining")]
@@ -157,18 +142,6 @@ class Pool:
             for worker in list(self._workers):
                 self._remove(worker)
 
-    async def _take(self, first_in_line: bool) -> Worker:
-        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        (self._queue.appendleft if first_in_line else self._queue.append)(waiter)
-        self._dispatch()
-        try:
-            return await waiter
-        except asyncio.CancelledError:
-            if not waiter.cancelled() and waiter.exception() is None:
-                self._give_back(waiter.result())
-            self._dispatch()
-            raise
-
     async def _do(self, work: Callable[[Worker], Awaitable[T]], worker: Worker, groups: int) -> T:
         try:
             result = await work(worker)
@@ -178,33 +151,7 @@ class Pool:
             self._replace(worker, failure)
             raise
         finally:
-            self._give_back(worker)
-
-    def _give_back(self, worker: Worker) -> None:
-        worker.calls -= 1
-        if worker.state == "draining":
-            worker.woken.set()
-        self._dispatch()
-
-    def _is_fit(self, worker: Worker) -> bool:
-        return worker.state == "ready" and worker.loaded is self._cargo
-
-    def _dispatch(self) -> None:
-        fit = list(filter(self._is_fit, self._workers))
-        while self._queue:
-            worker = min(fit, key=lambda w: w.calls, default=None)
-            if self._queue[0].done():
-                self._queue.popleft()
-            elif self._broken:
-                self._queue.popleft().set_exception(self._broken)
-            elif worker and worker.calls < self._duty.calls_at_once:
-                worker.calls += 1
-                self._queue.popleft().set_result(worker)
-            else:
-                break
-        calls = [w.calls for w in self._workers if w.state in ("ready", "draining")]
-        busy = sum(map(bool, calls))
-        self.meter.set(ready=len(calls), busy=busy, running=sum(calls), queued=len(self._queue))
+            self._calls.give_back(worker)
 
     def _add(self, slot: int, replaces: Incident | None = None, failed_starts: int = 0) -> None:
         handle = self._placement.launch(self.role, self._duty.kind, slot)
@@ -231,9 +178,11 @@ class Pool:
                         await self.reply(worker, worker.handle.whereabouts.remote())
             self._spawn(self._close(worker))
             self._workers.remove(worker)
-            self._dispatch()
+            self._calls.update()
         except (ActorFailed, RunError) as failure:
             self._replace(worker, failure)
+        except Exception as error:  # such as a task's verifier that does not pickle
+            self._break(f"{worker.who} cannot be set up: {type(error).__name__}: {error}")
 
     async def _bring_up(self, worker: Worker) -> None:
         worker.whereabouts = await self._placed(worker)
@@ -244,7 +193,7 @@ class Pool:
         worker.state, worker.failed_starts = "ready", 0
         if worker.replaces is not None:
             self._incidents.recovered(worker.replaces)
-        self._dispatch()
+        self._calls.update()
 
     async def _placed(self, worker: Worker) -> Whereabouts:
         """Its wait is what the autoscaler sees. It ends only if the run cannot go on meanwhile."""
@@ -264,10 +213,10 @@ class Pool:
         return whereabouts
 
     async def _catch_up(self, worker: Worker) -> None:
-        while (cargo := self._cargo) is not worker.loaded:
+        while (cargo := self._calls.cargo) is not worker.loaded:
             await self.reply(worker, worker.handle.load.remote(cargo.reference))
             worker.loaded = cargo
-            self._dispatch()
+            self._calls.update()
 
     def _replace(self, worker: Worker, failure: Exception) -> None:
         if worker not in self._workers:
@@ -284,14 +233,14 @@ class Pool:
                 log.warning("warning: going on with one %s fewer, as %s", self.role.name, failure)
             else:
                 self._break(f"a {self.role.name} could not start, as {failure}")
-        self._dispatch()
+        self._calls.update()
 
     def _can_go_on(self, without: Worker) -> bool:
         return any(w.state in ("starting", "ready") for w in self._workers if w is not without)
 
     def _break(self, problem: str) -> None:
-        self._broken = RunError(problem)
-        self._dispatch()
+        self._calls.broken = RunError(problem)
+        self._calls.update()
 
     async def _close(self, worker: Worker) -> None:
         try:

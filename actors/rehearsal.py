@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import cycle, islice
@@ -23,6 +23,7 @@ from ecpo_ray.errors import RunError
 from ecpo_ray.policy import hub
 from ecpo_ray.policy.distribution import Decoding
 from ecpo_ray.rl.groups import Member, Sample
+from ecpo_ray.rl.settings import RLSettings
 from ecpo_ray.rl.stream import GroupFailed
 from ecpo_ray.runs.checkpoints import Checkpoint, Progress
 from ecpo_ray.runs.environment import differences, versions
@@ -32,7 +33,7 @@ from ecpo_ray.runs.outcomes import Outcome, Tally
 from ecpo_ray.runs.preflight import Job
 from ecpo_ray.runs.probe import round_trip
 
-_SFT_STEPS = 3
+_MOST_SFT_STEPS = 20
 
 
 def rehearse(job: Job, scratch: Path, report: Callable[[str], None]) -> None:
@@ -133,31 +134,42 @@ async def _longest_batch(job: Job, team: Team) -> str:
         return ranks * math.ceil(min(most / ranks, recipe.learner.micro_batch_tokens / tokens))
 
     await team.learner.receive([group] * filling(tally.tokens, rl.groups_per_step))
-    await team.learner.rl_step(rl.model_copy(update={"sampler_gap_limit": math.inf}), rl.kl.beta, 0)
+    await team.learner.rl_step(_unlimited(rl), rl.kl.beta, lr=0)
     peak = max(await team.learner.call_all("peak_memory"))
     lengths = f"{len(prompt)} + {rl.group_size} x {limit} tokens"
     return f"groups of {lengths}; a rank's peak memory is {peak / 2**30:.1f} GiB"
 
 
 async def _adapter_swap(job: Job, team: Team) -> str:
-    recipe, rl, learner = job.recipe, job.recipe.rl, team.learner
-    before = await learner.adapter()
+    """The adapter first moves so far that a generator which kept the old one would be caught."""
+    recipe, learner, alarm = job.recipe, team.learner, job.recipe.rl.sampler_gap_alarm
+    pipeline, size = Pipeline(job, team), recipe.generators.groups_per_call
+
+    async def gap(groups: Sequence[Outcome]) -> float:
+        await learner.receive(groups)
+        return (await learner.rl_step(_unlimited(recipe.rl), beta=0, lr=0)).metrics["sampler_gap"]
+
+    before = await asyncio.gather(*pipeline.launch(range(size)))
     examples = islice(cycle(job.train), recipe.learner.ranks)
     samples = [job.problems.demonstration(job.problems.held_out(one)) for one in examples]
-    for step in range(_SFT_STEPS):
-        await learner.sft_step(samples, recipe.sft.lr, step)
-    if (adapter := await learner.adapter()) == before:
-        raise RunError(f"{_SFT_STEPS} steps of SFT left the adapter as it was")
-    team.generators.publish(adapter, 1)
+    for step in range(1, _MOST_SFT_STEPS + 1):
+        await learner.sft_step(samples, recipe.sft.lr * step, step)
+        if (moved := await gap(before)) > 2 * alarm:
+            break
+    team.generators.publish(await learner.adapter(), 1)
     await team.generators.pool.settled()
 
     # Idle generators take a call each. The groups also pass a verifier and the scorer.
-    groups = range(recipe.generators.count * recipe.generators.groups_per_call)
-    await learner.receive(await asyncio.gather(*Pipeline(job, team).launch(groups)))
-    gap = (await learner.rl_step(rl, 0, 0)).metrics["sampler_gap"]
-    if not gap <= rl.sampler_gap_alarm:
-        raise RunError(f"the sampler gap is {gap:.3f} nats a token, above rl.sampler_gap_alarm")
-    return f"sampler gap {gap:.4f} nats a token"
+    after = await asyncio.gather(*pipeline.launch(range(recipe.generators.count * size)))
+    worst = max([await gap(after[first : first + size]) for first in range(0, len(after), size)])
+    found = f"sampler gap {worst:.4f} nats a token, and {moved:.4f} with the old adapter"
+    if not worst <= alarm:
+        raise RunError(f"{found}; rl.sampler_gap_alarm is {alarm}")
+    return found
+
+
+def _unlimited(rl: RLSettings) -> RLSettings:
+    return rl.model_copy(update={"sampler_gap_limit": math.inf})
 
 
 async def _checkpoint(job: Job, team: Team) -> str:

@@ -17,7 +17,9 @@ class Scorer(Actor):
         self._classifier = None
         if classifier is not None:
             from ecpo_ray.policy.classifier import Classifier
+            from ecpo_ray.policy.hub import fetch
 
+            fetch(classifier, revision=None)
             self._classifier = Classifier(classifier)
 
     def score(

@@ -7,6 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
+import ray
+
+from actors.cluster import draining_nodes
 from actors.gauges import Gauges
 from actors.pool import Pool
 from actors.ranks import Learners
@@ -14,7 +17,7 @@ from actors.team import Team
 from ecpo_ray.errors import InputError, RunError
 from ecpo_ray.rl.load import Sizer
 from ecpo_ray.runs import live
-from ecpo_ray.runs.launch import too_many_generators
+from ecpo_ray.runs.launch import scale_refusal
 from ecpo_ray.runs.live import JobState, ScaleAnswer, ScaleRequest, StageStatus, Status
 from ecpo_ray.runs.run import Run
 
@@ -22,6 +25,7 @@ log = logging.getLogger("ecpo_ray.supervisor")
 
 _TICK_SECONDS = 1
 _DEMAND_SECONDS = 3
+_RETRY_SECONDS = 120
 _SHORTEST_LOAD_SECONDS = 10
 
 
@@ -34,12 +38,13 @@ class Supervisor:
         self._gauges = Gauges(str(run.folder))
         self._answer: ScaleAnswer | None = None
         self._trouble = ""
+        self._retry_at = 0.0
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         await asyncio.to_thread(self._run.folder.store.remove, live.SCALE)  # an earlier job's
         ended = asyncio.Event()
-        watch = asyncio.gather(self._size(ended), self._report(ended))
+        watch = asyncio.gather(self._size(ended), self._heed_notices(ended), self._report(ended))
         state: JobState = "failed"
         try:
             yield
@@ -89,10 +94,23 @@ class Supervisor:
     async def _size(self, ended: asyncio.Event) -> None:
         pool, wanted = self._team.verifiers, self._sizer.fewest
         while await _tick(ended):
-            size = self._sizer.size(time.monotonic(), pool.meter.read(_DEMAND_SECONDS).demand)
-            if pool.running and size != wanted:
-                log.info("Verifiers: %d to %d", wanted, size)
-                pool.resize(wanted := size)
+            now = time.monotonic()
+            size = self._sizer.size(now, pool.meter.read(_DEMAND_SECONDS).demand)
+            # A pool falls short of what was wanted when its actors cannot start.
+            if pool.running and size != pool.size and (size != wanted or now > self._retry_at):
+                log.info("Verifiers: %d to %d", pool.size, size)
+                pool.resize(size)
+                wanted, self._retry_at = size, now + _RETRY_SECONDS
+
+    async def _heed_notices(self, ended: asyncio.Event) -> None:
+        """Kubernetes and the clouds drain a node some minutes before they take it."""
+        head = ray.get_runtime_context().get_node_id()
+        while await _tick(ended):
+            needed = {head, *(rank.at.node for rank in self._team.learner.actors if rank.at)}
+            endangered = not needed.isdisjoint(await asyncio.to_thread(draining_nodes))
+            if endangered and not self._run.endangered:
+                log.warning("warning: a node of the learner's is draining, so every step is saved")
+            self._run.endangered = endangered
 
     async def _report(self, ended: asyncio.Event) -> None:
         await self._exchange("running")
@@ -118,13 +136,14 @@ class Supervisor:
         generators = self._team.generators.pool
         if not generators.running:
             return "the job is still starting its actors; try again when it trains"
+        if refusal := scale_refusal(self._run.job.recipe, request, self._team.placement.supply()):
+            return refusal
         if request.generators:
-            if refusal := too_many_generators(self._run.job.recipe, request.generators):
-                return refusal
             log.info("Generators: %d to %d", generators.size, request.generators)
             generators.resize(request.generators)
         if request.verifiers:
             self._sizer.fewest, self._sizer.most = request.verifiers
+            self._retry_at = 0
         return ""
 
 

@@ -52,6 +52,10 @@ class Team:
         models = [on_one_gpu()] if self.placement.plan.colocated else [generators(), learner()]
         await _all_or_none(*models, self.scorer.start(), self.verifiers.start())
 
+    async def restart_learner(self) -> None:
+        self.generators.pool.withdraw_additions()  # they would take the GPUs of a node that returns
+        await self.learner.start()
+
     async def aclose(self) -> None:
         self.learner.kill()
         try:

@@ -44,7 +44,9 @@ async def test(run: Run, team: Team) -> Summary:
     for name, adapter in adapters.items():
         team.generators.publish(adapter, run.progress.updates)
         predictions[name] = await _predict(run, team, "test")
-    return run.finish(predictions, team.learner.shares_prompts)
+    summary = run.finish(predictions, team.learner.shares_prompts)
+    await asyncio.to_thread(run.folder.sync)  # before the status says that the run has finished
+    return summary
 
 
 async def _sft(run: Run, team: Team) -> None:
@@ -78,7 +80,7 @@ async def _begin_rl(run: Run, team: Team) -> None:
         await team.learner.begin_rl()
         run.progress.stage, run.progress.step = "rl", 0
     await run.save(await team.learner.state())
-    await run.saved()
+    await run.saver.finish()
 
 
 async def _rl(run: Run, team: Team) -> None:
@@ -117,12 +119,12 @@ async def _rl(run: Run, team: Team) -> None:
                     if step == 1 or step % recipe.rollouts.every == 0:
                         await _store_rollouts(run, batch)
 
-                await _evaluate_if_due(run, team, adapter)
-                if run.checkpoint_due() and step < rl.steps:
+                if run.checkpoint_due():
                     await run.save(await team.learner.state())
+                await _evaluate_if_due(run, team, adapter)
 
     await run.save(await team.learner.state())
-    await run.saved()
+    await run.saver.finish()
 
 
 async def _evaluate_if_due(run: Run, team: Team, adapter: Adapter) -> None:

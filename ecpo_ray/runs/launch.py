@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.sampler import SamplerSpec
 from ecpo_ray.policy.settings import ModelSettings
+from ecpo_ray.runs.live import ScaleRequest
 from ecpo_ray.runs.recipe import Recipe
 
 _SLIVER = 0.01
@@ -102,11 +103,24 @@ def check_placement(recipe: Recipe) -> None:
     if generators.colocate and generators.tensor_parallel > 1:
         problem = "a generator that is split over GPUs cannot be colocated; set one of the two"
         raise InputError(problem, field="generators.tensor_parallel")
-    if problem := too_many_generators(recipe, generators.count):
+    if problem := _too_many_to_colocate(recipe, generators.count):
         raise InputError(problem, field="generators.count")
 
 
-def too_many_generators(recipe: Recipe, count: int) -> str:
+def scale_refusal(recipe: Recipe, request: ScaleRequest, supply: Supply) -> str:
+    """Why a running job will not take these sizes; empty if it will."""
+    generators, rl = request.generators or 0, recipe.rl
+    under_way = (rl.max_staleness + 1) * rl.groups_per_step
+    if max(generators, request.verifiers[0] if request.verifiers else 0) > under_way:
+        return f"at most {under_way} groups are ever under way, so more actors would be idle"
+    if recipe.device == "cuda" and not (recipe.generators.colocate or supply.autoscales):
+        needed = recipe.learner.ranks + generators * recipe.generators.tensor_parallel
+        if generators and needed > (gpus := sum(node.gpus for node in supply.nodes)):
+            return f"that takes {needed} GPUs with the learner's, and the cluster has {gpus:g}"
+    return _too_many_to_colocate(recipe, generators)
+
+
+def _too_many_to_colocate(recipe: Recipe, count: int) -> str:
     if recipe.generators.colocate and count > (ranks := recipe.learner.ranks):
         return f"each colocated generator needs a learner rank, and learner.ranks is {ranks}"
     return ""

@@ -107,10 +107,10 @@ class Recipe(Settings):
 
     def idle_keys(self) -> dict[str, str]:
         """Keys that the rest of the recipe leaves without effect, and why."""
-        model, rl = self.model, self.rl
+        model, rl, generators = self.model, self.rl, self.generators
         cases = {
             "only vLLM on a GPU uses it": (
-                (self.generators.backend, self.device) != ("vllm", "cuda"),
+                self.device != "cuda" or not (generators.backend == "vllm" or generators.colocate),
                 ["generators.gpu_memory_share"],
             ),
             "scorer.classifier is not set": (

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from ecpo_ray.errors import RunError
@@ -17,12 +16,12 @@ from ecpo_ray.runs.checkpoints import (
     Progress,
     Selection,
     latest_checkpoint,
-    save_checkpoint,
 )
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.runs.incidents import Incidents
 from ecpo_ray.runs.outcomes import Outcome
 from ecpo_ray.runs.preflight import Job
+from ecpo_ray.runs.saver import Saver
 from ecpo_ray.runs.sinks import Sinks
 from ecpo_ray.runs.stopping import Stop
 from ecpo_ray.runs.summary import Summary
@@ -47,6 +46,7 @@ class Run:
     def __init__(self, job: Job, folder: RunFolder, checkpoint: Checkpoint | None) -> None:
         self.job, self.folder = job, folder
         self._fresh = Progress(data_digest=job.task.data_digest, beta=job.recipe.rl.kl.beta)
+        self.saver = Saver(folder, job.recipe.checkpoint.keep)
         self._go_to(checkpoint)
         self._sinks = Sinks(folder, job.recipe, self.progress)
         self.latest = self._sinks.latest
@@ -55,10 +55,10 @@ class Run:
         self.activity = "starting the actors"
         self.waiting_groups: Callable[[], int] = int
         self.step_seconds = 0.0
+        self.endangered = False
+        """A node that the learner needs has been given notice, so every step is saved."""
         self._clock = time.monotonic()
         self._alarmed = False
-        self._saver = ThreadPoolExecutor(max_workers=1)
-        self._saving: Future[None] | None = None
         self._furthest_loss, self._losses = self._place, 0
 
     @contextmanager
@@ -78,10 +78,10 @@ class Run:
     def step(self) -> Iterator[int]:
         """Within it, the learner and the books disagree: no signal stops it, and none is saved."""
         with self.stop.deferred():
-            self._torn = True
+            self.torn = True
             self.progress.step += 1
             yield self.progress.step
-            self._torn = False
+            self.torn = False
 
     def lap(self, name: str = "other") -> float:
         """The seconds since the last lap, which are booked under `name`."""
@@ -130,26 +130,21 @@ class Run:
         self.lap("dev")
 
     def checkpoint_due(self) -> bool:
-        return self.progress.step % self.job.recipe.checkpoint.every == 0
+        return self.endangered or self.progress.step % self.job.recipe.checkpoint.every == 0
 
     @property
-    def can_save(self) -> bool:
-        """Whether there is anything new, and whole."""
-        return not self._torn and self._saved_at != (self._place, self.progress.evaluated)
+    def unsaved(self) -> bool:
+        held, now = self.saver.holds, self.progress
+        if held is None:
+            return True
+        return (held.stage, held.step, held.evaluated) != (now.stage, now.step, now.evaluated)
 
     async def save(self, learner_state: bytes) -> None:
-        """Training goes on while the checkpoint is written."""
-        await self.saved()
+        """Only begins to: `saver.finish` waits for the checkpoint to be whole."""
         self.lap()
         self.progress.metric_lines = self._sinks.lines
-        checkpoint = Checkpoint(self.progress.model_copy(deep=True), learner_state, self.best)
-        keep = self.job.recipe.checkpoint.keep
-        self._saving = self._saver.submit(save_checkpoint, self.folder, checkpoint, keep)
-        self._saved_at = (self._place, self.progress.evaluated)
-
-    async def saved(self) -> None:
-        if self._saving is not None:
-            await asyncio.shield(asyncio.wrap_future(self._saving))
+        progress = self.progress.model_copy(deep=True)
+        await self.saver.begin(Checkpoint(progress, learner_state, self.best))
 
     async def rewind(self, failure: Exception) -> Checkpoint | None:
         """Go back to the last checkpoint, unless the learner keeps failing at the same place."""
@@ -161,7 +156,7 @@ class Run:
                 f"(faults.attempts). The last time, {failure}"
             )
         self.activity = "restarting the learner"
-        await self.saved()
+        await self.saver.settle()
         checkpoint = await asyncio.to_thread(latest_checkpoint, self.folder)
         seconds = self.progress.seconds
         self._go_to(checkpoint)
@@ -205,7 +200,7 @@ class Run:
         return summary
 
     def close(self) -> None:
-        self._saver.shutdown()
+        self.saver.close()
         self._sinks.close()
 
     @property
@@ -215,5 +210,5 @@ class Run:
     def _go_to(self, checkpoint: Checkpoint | None) -> None:
         self.progress = (checkpoint.progress if checkpoint else self._fresh).model_copy(deep=True)
         self.best = checkpoint.best if checkpoint else None
-        self._saved_at = (self._place, self.progress.evaluated)
-        self._torn, self._skips = False, 0
+        self.saver.holds = self.progress.model_copy()
+        self.torn, self._skips = False, 0

@@ -84,12 +84,6 @@ class Command:
         return self.process.wait(600)
 
 
-def ecpo(*arguments):
-    """A command that needs no cluster."""
-    command = [sys.executable, "-m", "ecpo_ray", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
 def json_lines(path):
     return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
 
@@ -122,6 +116,15 @@ def assert_every_group_is_accounted_for(run):
     assert sorted(accounted) == list(range(position.next))
     stored = {(row["step"], row["group"]) for row in run.rollouts if row["step"] <= steps}
     assert stored == set(trained)
+
+
+def lost_reference():
+    """To an object that no node has any more."""
+    owner = ray.remote(type("Owner", (), {"put": lambda _: [ray.put(b"tokens")]})).remote()
+    (reference,) = ray.get(owner.put.remote())
+    ray.kill(owner)
+    time.sleep(1)
+    return reference
 
 
 def assert_all_cpus_are_free():

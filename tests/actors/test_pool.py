@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 import time
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ from ecpo_ray.rl.stream import GroupFailed
 from ecpo_ray.runs.incidents import Incidents
 from ecpo_ray.runs.launch import Supply, plan_launch
 from ecpo_ray.runs.recipe_files import load_recipe
-from tests.actors.runs import assert_all_cpus_are_free, json_lines
+from tests.actors.runs import assert_all_cpus_are_free, json_lines, lost_reference
 
 pytestmark = pytest.mark.slow
 
@@ -55,14 +56,30 @@ def helper_class():
     return Helper  # a local class travels by value, so the actors import no test module
 
 
+def engine_class():
+    class Engine(Actor):
+        """Takes many calls and works on one at a time, as vLLM does when its cache is full."""
+
+        async def start(self, folder):
+            self.turn = asyncio.Lock()
+
+        async def work(self, seconds):
+            if seconds is None:
+                os._exit(1)
+            async with self.turn:
+                return await asyncio.sleep(seconds, "done")
+
+    return Engine
+
+
 @pytest.fixture
 def pool_of(cluster, tmp_path):
     @asynccontextmanager
-    async def pool_of(count, *overrides, deadline=60):
+    async def pool_of(count, *overrides, deadline=60, kind=helper_class, at_once=1, given=tmp_path):
         recipe, _ = load_recipe("smoke", [f"verifiers.count={count}", *overrides])
         supply = Supply(live_nodes(), private=True)
         plan = plan_launch(recipe, supply)
-        duty = Duty(helper_class(), (tmp_path,), Deadline("verify", deadline))
+        duty = Duty(kind(), (given,), Deadline("verify", deadline), at_once)
         incidents = Incidents(tmp_path / "incidents.jsonl")
         pool = Pool(
             plan.verifiers, duty, Placement(plan, supply, recipe.timeouts), recipe, incidents
@@ -118,6 +135,23 @@ async def test_a_call_is_given_up_after_its_attempts_and_the_pool_goes_on(pool_o
 
 
 @run
+async def test_calls_that_share_an_actor_share_neither_blame_nor_time(pool_of, tmp_path):
+    async with pool_of(1, "faults.attempts=2", kind=engine_class, at_once=8, deadline=3) as pool:
+        calls = (pool.call("work", seconds) for seconds in (0.2, 0.2, None, 0.2))
+        results = await asyncio.gather(*calls, return_exceptions=True)
+        assert [type(result) for result in results] == [str, str, GroupFailed, str]
+        assert await asyncio.gather(*(pool.call("work", 1) for _ in range(5))) == ["done"] * 5
+    assert [line["event"] for line in json_lines(tmp_path / "incidents.jsonl")].count("lost") == 2
+
+
+@run
+async def test_what_cannot_be_sent_to_an_actor_is_an_error_and_no_wait(pool_of, tmp_path):
+    with pytest.raises(RunError, match=r"(?s)cannot be set up: TypeError.*lock"):
+        async with pool_of(1, given=threading.Lock()):
+            pass
+
+
+@run
 async def test_no_actor_works_before_it_holds_the_current_version(pool_of, tmp_path):
     async with pool_of(2) as pool:
         pool.load(SimpleNamespace(reference=ray.put("old")))
@@ -165,10 +199,7 @@ async def test_an_abandoned_call_keeps_its_actor_until_it_ends(pool_of, tmp_path
 @run
 async def test_a_lost_argument_is_no_fault_of_the_actor(pool_of, tmp_path):
     async with pool_of(1) as pool:
-        owner = ray.remote(type("Owner", (), {"put": lambda _: [ray.put(b"tokens")]})).remote()
-        (reference,) = await owner.put.remote()
-        ray.kill(owner)
-        await asyncio.sleep(1)
+        reference = lost_reference()
         with pytest.raises(InputLost):
             await pool.call("echo", reference)
     assert json_lines(tmp_path / "incidents.jsonl") == []

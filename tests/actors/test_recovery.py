@@ -2,11 +2,14 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from actors import ranks
+from actors.pipeline import Pipeline
+from actors.team import Team
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.runs.checkpoints import latest_checkpoint
@@ -19,12 +22,13 @@ from tests.actors.runs import (
     assert_all_cpus_are_free,
     assert_every_group_is_accounted_for,
     at_rl_step,
-    ecpo,
     json_lines,
     left_in,
+    lost_reference,
     status_when,
     until,
 )
+from tests.cli.commands import ecpo
 from tests.toy import toy_recipe
 
 pytestmark = pytest.mark.slow
@@ -64,8 +68,7 @@ def test_after_ctrl_c_and_sigkill_a_run_ends_bit_for_bit_like_an_unbroken_one(
 
     with Command(*train) as job:
         status_when(run_dir, lambda status: status.state == "running", job.alive)
-        second = ecpo(*train)
-        assert (second.returncode, "another job" in second.stderr) == (2, True)
+        assert "another job" in ecpo(*train, status=2).stderr
         until(lambda: logged(run_dir, 5) or not job.alive())
         job.process.kill()
         assert job.wait() == -signal.SIGKILL
@@ -94,17 +97,27 @@ def test_losing_each_kind_of_actor_changes_nothing(lockstep, train, tmp_path, mo
         if losses and (run.progress.stage, run.progress.step) == losses[0][:2]:
             os.kill(pid_of(losses.pop(0)[2]), signal.SIGKILL)
 
+    # One group's completions vanish before the verifier has them, and one's before the learner.
+    vanished, judge = {4: "early", 13: "late"}, Pipeline._judge
+
+    async def losing(pipeline, index, posed, drawn):
+        when = vanished.pop(index, None)
+        if when == "early":
+            drawn = replace(drawn, members=lost_reference())
+        outcome = await judge(pipeline, index, posed, drawn)
+        return replace(outcome, members=lost_reference()) if when == "late" else outcome
+
     pid_of = watch_team(monkeypatch)
+    monkeypatch.setattr(Pipeline, "_judge", losing)
     monkeypatch.setattr(Run, "log_step", killing)
     run = train(tmp_path, DROPOUT)
     assert_the_same(run, lockstep)
+    assert not vanished
     replaced = [line["role"] for line in run.incidents if line["event"] == "replaced"]
     assert replaced == ["learner rank", "generator", "verifier", "learner rank", "scorer"]
 
 
 def watch_team(monkeypatch):
-    from actors.team import Team
-
     teams, start = [], Team.start
     monkeypatch.setattr(Team, "start", lambda team: teams.append(team) or start(team))
 
@@ -134,11 +147,12 @@ def test_a_learner_that_always_fails_at_one_step_is_given_up(train, tmp_path, mo
     assert_all_cpus_are_free()
 
 
-def test_while_scoring_is_paused_the_queue_stops_at_its_bound(cluster, tmp_path, model_folder):
+def test_a_paused_scorer_bounds_the_queue_and_generators_scale_by_hand(tmp_path, model_folder):
     run_dir, pause = tmp_path / "run", tmp_path / "pause"
     pause.touch()
     settings = [f"task.pause={pause}", "rl.max_staleness=1", "rl.steps=100000", "rl.lr=1e-5"]
-    with Command("train", toy_recipe(tmp_path, model_folder), *settings) as job:
+    settings += ["checkpoint.every=100000"]
+    with Command("train", toy_recipe(tmp_path, model_folder), *settings, address="local") as job:
         # Two batches of three are admitted, and the scorer holds one of the groups.
         full = status_when(run_dir, lambda status: status.stages["scorer"].queue >= 5, job.alive)
         later = status_when(
@@ -152,13 +166,14 @@ def test_while_scoring_is_paused_the_queue_stops_at_its_bound(cluster, tmp_path,
         pause.unlink()
 
         status_when(run_dir, at_rl_step(3), job.alive)
-        assert ecpo("scale", run_dir, "--generators", 2).returncode == 0
+        ecpo("scale", run_dir, "--generators", 2)
         two = status_when(run_dir, lambda s: s.stages["generators"].ready == 2, job.alive)
         status_when(run_dir, at_rl_step(two.step + 5), job.alive)
-        assert ecpo("scale", run_dir, "--generators", 1).returncode == 0
+        ecpo("scale", run_dir, "--generators", 1)
         one = status_when(run_dir, lambda s: len(s.stages["generators"].actors) == 1, job.alive)
         status_when(run_dir, at_rl_step(one.step + 2), job.alive)
-        job.process.terminate()
+        assert "would be idle" in ecpo("scale", run_dir, "--generators", 400, status=2).stderr
+        os.killpg(job.process.pid, signal.SIGTERM)  # as `timeout` does
         assert job.wait() == 143
     run = left_in(run_dir)
     assert_every_group_is_accounted_for(run)

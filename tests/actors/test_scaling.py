@@ -9,12 +9,12 @@ from tests.actors.jobs import CHECKOUT
 from tests.actors.runs import (
     assert_every_group_is_accounted_for,
     at_rl_step,
-    ecpo,
     json_lines,
     left_in,
     status_when,
     until,
 )
+from tests.cli.commands import ecpo
 from tests.lan import Lan, finished
 from tests.toy import toy_recipe
 
@@ -35,9 +35,9 @@ AUTOSCALING = {
         "disable_node_updaters": True,
         "disable_launch_config_check": True,
     },
-    "head_node_type": "head",
+    "head_node_type": "ray.head.default",
     "available_node_types": {
-        "head": {"resources": {"CPU": 3}, "node_config": {}, "max_workers": 0},
+        "ray.head.default": {"resources": {"CPU": 3}, "node_config": {}, "max_workers": 0},
         "cpu": {
             "resources": {"CPU": 2, "object_store_memory": 100_000_000},
             "labels": {"pool": "cpu"},
@@ -71,6 +71,7 @@ def test_verifiers_follow_their_backlog_and_the_autoscaler_follows_them(tmp_path
         *(f"task.delay={DELAY}", f"task.pause={pause}", "rl.steps=100000", "rl.lr=1e-5"),
         *("rl.groups_per_step=4", "rl.max_staleness=2", "eval.every=100000"),
         *("verifiers.max_count=4", "verifiers.shrink_after=5", "verifiers.node_labels.pool=cpu"),
+        *(f"{role}.node_labels.pool=!cpu" for role in ("generators", "scorer", "learner")),
         "timeouts.placement=0.001",  # which an autoscaling cluster is not held to
     ]
     with Lan() as lan:
@@ -80,7 +81,7 @@ def test_verifiers_follow_their_backlog_and_the_autoscaler_follows_them(tmp_path
             AUTOSCALER_UPDATE_INTERVAL_S="1",
             RAY_FAKE_CLUSTER="1",
             RAY_enable_autoscaler_v2="1",
-            RAY_NODE_TYPE_NAME="head",
+            RAY_NODE_TYPE_NAME="ray.head.default",
             RAY_CLOUD_INSTANCE_ID=HEAD,
             RAY_OVERRIDE_NODE_ID_FOR_TESTING=HEAD,
         )
@@ -109,14 +110,14 @@ def test_verifiers_follow_their_backlog_and_the_autoscaler_follows_them(tmp_path
         pause.touch()
         when(verifiers(1))
         until(lambda: "nodes 2" in head.check("python", "-c", COUNT_NODES))
-        assert ecpo("scale", run_dir, "--verifiers", 1).returncode == 0
+        ecpo("scale", run_dir, "--verifiers", 1)
         pause.unlink()
         when(at_rl_step(when(verifiers(1)).step + 3))
         one = rate_with(1)
         assert "Bottleneck: verifiers" in ecpo("status", run_dir).stdout
-        assert ecpo("scale", run_dir, "--verifiers", 3).returncode == 0
+        ecpo("scale", run_dir, "--verifiers", 3)
         three = rate_with(3)
-        assert ecpo("scale", run_dir, "--verifiers", 2).returncode == 0
+        ecpo("scale", run_dir, "--verifiers", 2)
         when(verifiers(2))
 
         head.check("sh", "-c", "kill $(cat ~/pid)")

@@ -71,7 +71,7 @@ def test_the_cluster_takes_no_job_without_its_token(nodes, project):
 def test_a_run_dir_in_the_jobs_own_copy_is_refused(nodes, project):
     status, output = finished(nodes.submit(project, "ecpo", "train", "toy.yaml"))
     assert status != 0
-    assert "field run_dir" in output
+    assert "which Ray deletes. Set run_dir to a URI" in output
     assert "exit code 2" in output
 
 
@@ -92,9 +92,13 @@ def test_the_live_check_tries_everything_and_leaves_nothing(nodes, project):
 
 def scrape(nodes):
     url = f"http://{nodes.head.address}:{METRICS_PORT}/metrics"
-    fetch = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
-    lines = nodes.laptop.check("python", "-c", fetch, url).splitlines()
+    header = f"Authorization: Bearer {nodes.lan.token}"
+    lines = nodes.laptop.check("curl", "--silent", "--fail", "--header", header, url).splitlines()
     return [line for line in lines if line.startswith("ray_ecpo_")]
+
+
+def saved_steps(run_dir):
+    return [int(path.name.split("-")[1]) for path in run_dir.glob("checkpoints/rl-*")]
 
 
 def is_whole(status):
@@ -111,7 +115,7 @@ def is_whole(status):
 def test_no_group_is_lost_to_killed_actors_a_lost_node_or_ray_job_stop(
     nodes, project, rounds, lost_nodes
 ):
-    rng = random.Random(rounds)
+    rng, head = random.Random(rounds), nodes.head.address
     faults = [*STAGES * rounds, *lost_nodes]
     rng.shuffle(faults)
     recoveries = defaultdict(list)
@@ -131,7 +135,7 @@ def test_no_group_is_lost_to_killed_actors_a_lost_node_or_ray_job_stop(
                 started = time.time()
             else:
                 stage = "generators" if fault is CPUS else "learner"
-                (address,) = addresses(before, stage) - {nodes.head.address}
+                (address,) = addresses(before, stage) - {head}
                 nodes.host(address).kill()
                 started = time.time()
                 nodes.lan.worker(*fault)  # as an autoscaler would
@@ -141,9 +145,17 @@ def test_no_group_is_lost_to_killed_actors_a_lost_node_or_ray_job_stop(
             recoveries[kind].append(whole.updated.timestamp() - started)
             before = job.when(at_rl_step(max(before.step, whole.step) + 2))
 
+        (rank,) = (a.at for a in before.stages["learner"].actors if a.at.address != head)
+        notice = ["--reason=DRAIN_NODE_REASON_PREEMPTION", "--reason-message=for a test"]
+        notice += ["--deadline-remaining-seconds=600"]
+        nodes.head.check("ray", "drain-node", f"--node-id={rank.node}", *notice)
+        until(lambda: any(step % 7 for step in saved_steps(job.run_dir)))
+
         job.stop()
         _, output = job.wait()
         stopped = job.when(lambda status: status.state == "stopped")
+    nodes.host(rank.address).kill()
+    nodes.lan.worker(*RANKS)
 
     for kind, seconds in recoveries.items():
         spread = f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"

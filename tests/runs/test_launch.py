@@ -1,10 +1,20 @@
+import re
 from pathlib import Path
 
 import pytest
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.vllm_launch import engine_arguments
-from ecpo_ray.runs.launch import Node, Role, Supply, check_placement, plan_launch, sampler_spec
+from ecpo_ray.runs.launch import (
+    Node,
+    Role,
+    Supply,
+    check_placement,
+    plan_launch,
+    sampler_spec,
+    scale_refusal,
+)
+from ecpo_ray.runs.live import ScaleRequest
 from ecpo_ray.runs.recipe_files import load_recipe
 
 LAPTOP = Supply([Node(cpus=2)])
@@ -69,6 +79,20 @@ def test_a_colocated_generator_needs_exactly_one_ranks_gpu(key):
 )
 def test_a_plan_says_how_many_gpus_it_takes(name, gpus):
     assert f"on {gpus} in all" in str(plan(name, None))
+
+
+@pytest.mark.parametrize(
+    ("name", "request_", "refusal"),
+    [
+        ("qwen3-8b", {"generators": 1, "verifiers": (16, 64)}, "^$"),
+        ("qwen3-8b", {"generators": 3}, "takes 5 GPUs"),
+        ("qwen3-8b", {"verifiers": (640, 640)}, "at most 16 groups"),
+        ("qwen3-8b-1gpu", {"generators": 2}, "learner.ranks is 1"),
+    ],
+)
+def test_sizes_that_a_running_job_refuses(name, request_, refusal):
+    said = scale_refusal(load_recipe(name)[0], ScaleRequest(**request_), FOUR_GPUS)
+    assert re.search(refusal, said), said
 
 
 def test_vllms_settings_for_the_papers_recipe():

@@ -8,7 +8,8 @@ from ecpo_ray.reports.status import status_report
 from ecpo_ray.runs import live
 from ecpo_ray.runs.live import ActorStatus, ScaleAnswer, ScaleRequest, StageStatus, Status
 from ecpo_ray.runs.stores import Store
-from tests.actors.runs import ecpo, until
+from tests.actors.runs import until
+from tests.cli.commands import ecpo
 
 NAMES = ("generators", "verifiers", "scorer", "learner")
 
@@ -101,6 +102,5 @@ def test_a_jobs_refusal_is_passed_on(tmp_path):
 def test_the_commands_refuse_what_they_cannot_do(tmp_path, words, message):
     live.write_live(Store(tmp_path / "ended"), live.STATUS, status(state="finished"))
     Store(tmp_path / "damaged").write(live.STATUS, b"{")
-    done = ecpo(words[0], tmp_path / words[1], *words[2:])
-    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+    assert message in ecpo(words[0], tmp_path / words[1], *words[2:], status=2).stderr
     assert not (tmp_path / "nowhere").exists()
