@@ -1,7 +1,8 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install install-vllm tools resolve-gpu demo test test-slow test-all soak lint docs
+.PHONY: install install-vllm tools resolve-gpu demo lint docs
+.PHONY: test test-slow test-parts test-runs test-all soak
 
 install: .venv/installed
 
@@ -47,9 +48,14 @@ demo: install
 test: install
 	.venv/bin/pytest -m 'not slow and not soak'
 
-test-slow: install install-vllm
-	.venv/bin/pytest -m 'slow and not vllm and not soak'
+test-slow: test-parts test-runs
+
+test-parts: install install-vllm
+	.venv/bin/pytest -m 'slow and not vllm and not soak' --ignore tests/actors
 	.venv-vllm/bin/pytest -m vllm
+
+test-runs: install
+	.venv/bin/pytest -m 'slow and not soak' tests/actors
 
 test-all: test test-slow
 

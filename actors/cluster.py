@@ -20,6 +20,7 @@ from ecpo_ray.runs.launch import Node, Supply
 log = logging.getLogger("ecpo_ray.cluster")
 
 _MAX_TEMP_PREFIX = 30  # Ray's socket paths must stay under 108 bytes
+_TOKEN = secrets.token_hex(32)  # Ray reads its token once a process
 
 
 @contextmanager
@@ -82,7 +83,7 @@ def _start_private(cleanup: ExitStack) -> None:
     for_actors = {"HOME": str(Path.home()), "TMPDIR": folder}
     for_ray = {
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": _TOKEN,
         # Listen on loopback alone.
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         "GLOO_SOCKET_IFNAME": "lo",

@@ -3,12 +3,11 @@
 import hashlib
 import logging
 import re
-import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.adapters import Adapter
@@ -36,7 +35,7 @@ class Progress(BaseModel):
 
     data_digest: str
     beta: float
-    run_id: str = Field(default_factory=lambda: secrets.token_hex(8))
+    run_id: str = ""
     """Names the run at Weights & Biases."""
     stage: Literal["sft", "rl"] = "sft"
     step: int = 0

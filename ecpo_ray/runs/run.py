@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -45,7 +46,11 @@ class Run:
 
     def __init__(self, job: Job, folder: RunFolder, checkpoint: Checkpoint | None) -> None:
         self.job, self.folder = job, folder
-        self._fresh = Progress(data_digest=job.task.data_digest, beta=job.recipe.rl.kl.beta)
+        self._fresh = Progress(
+            data_digest=job.task.data_digest,
+            beta=job.recipe.rl.kl.beta,
+            run_id=secrets.token_hex(8),
+        )
         self.saver = Saver(folder, job.recipe.checkpoint.keep)
         self._go_to(checkpoint)
         self._sinks = Sinks(folder, job.recipe, self.progress)
