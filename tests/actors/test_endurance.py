@@ -31,23 +31,25 @@ def levels(run):
 
 @pytest.mark.parametrize("steps", [100, pytest.param(300, marks=pytest.mark.soak)])
 def test_memory_the_object_store_and_checkpoints_stay_flat(train, tmp_path, monkeypatch, steps):
-    seen, log_step = {}, Run.log_step
+    early, late, log_step = [], [], Run.log_step
 
     def measuring(run, *arguments):
         log_step(run, *arguments)
-        if run.progress.stage == "rl" and run.progress.step in (42, steps - 3):
-            seen[run.progress.step] = levels(run)
+        if 35 < run.progress.step <= 45:
+            early.append(levels(run))
+        elif run.progress.step > steps - 10:
+            late.append(levels(run))
 
     monkeypatch.setattr(Run, "log_step", measuring)
     settings = ["rl.max_staleness=1", "rl.lr=1e-6", "eval.every=10", "checkpoint.every=5"]
-    # An adapter of 2 MiB, so that one that leaks at every step shows within fifty.
+    # A large adapter, so that one that leaks at every step shows within fifty.
     run = train(tmp_path, f"rl.steps={steps}", "model.lora.rank=256", "sft.lr=1e-4", *settings)
     adapter = (run.folder.adapter / "adapter_model.safetensors").stat().st_size
     assert adapter > 1.5 * MIB
 
-    early, late = seen.values()
-    growth = {name: late[name] - early[name] for name in early}
-    print(f"from step 42 to {steps - 3}: {growth}")
+    # The lowest of ten steps, since a checkpoint or an evaluation passes through in some.
+    growth = {n: min(one[n] for one in late) - min(one[n] for one in early) for n in early[0]}
+    print(f"growth with an adapter of {adapter} bytes: {growth}")
     assert growth.pop("references") < 30
     assert growth.pop("object store") < 3 * adapter
     assert {name: grown for name, grown in growth.items() if grown > 20 * adapter} == {}
