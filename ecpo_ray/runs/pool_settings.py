@@ -44,7 +44,7 @@ class VerifierPoolSettings(Settings):
     @model_validator(mode="after")
     def _can_only_grow(self) -> Self:
         if self.most < self.count:
-            raise ValueError(f"count must not exceed max_count ({self.max_count})")
+            raise ValueError(f"verifiers.count is {self.count}; raise verifiers.max_count to that")
         return self
 
     @property

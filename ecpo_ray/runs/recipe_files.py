@@ -139,7 +139,8 @@ def _override(values: dict[str, Any], word: str) -> str:
     if not (key and equals) or "://" in key:
         problem = f"{redacted(word)!r} is no setting; write key=value, as rl.steps=20"
         raise InputError(problem, _COMMAND_LINE)
-    *sections, name = key.split(".")
+    # A label's name may have dots of its own, as ray.io/accelerator-type does.
+    *sections, name = key.split(".", 2 if ".node_labels." in key else -1)
     for section in sections:
         inner = values.get(section)
         # Copied, because YAML's aliases let two sections be one object.

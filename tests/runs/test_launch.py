@@ -111,3 +111,8 @@ def test_vllms_settings_for_the_papers_recipe():
     }
     assert arguments.items() >= expected.items()
     assert "enforce_eager" not in arguments
+
+
+def test_a_label_with_dots_can_be_set_on_the_command_line():
+    learner = plan("smoke", None, "learner.node_labels.ray.io/accelerator-type=A100").learner
+    assert learner.labels == {"ray.io/accelerator-type": "A100"}
