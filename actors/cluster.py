@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import ray
 from ray._private import ray_constants, services, state
@@ -90,13 +91,17 @@ def _start_private(cleanup: ExitStack) -> None:
         "PYTHONUSERBASE": site.getuserbase(),
     }
     cleanup.enter_context(_environment(for_ray))
-    cleanup.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable on import
-    cleanup.callback(ray.shutdown)
+
+    def override(module: ModuleType, name: str, value: object) -> None:
+        cleanup.callback(setattr, module, name, getattr(module, name))
+        setattr(module, name, value)
+
+    override(ray_constants, "ENABLE_RAY_CLUSTER", False)  # this process read the variable on import
+    override(ray_constants, "AUTOSCALER_EVENTS", 0)  # hints at node types that cannot be added
     # `timeout` and the like signal a whole process group, and Ray must outlast the driver's save.
     # Its processes still end with the driver, whom the kernel watches for them.
-    cleanup.callback(setattr, services, "ConsolePopen", services.ConsolePopen)
-    services.ConsolePopen = partial(services.ConsolePopen, process_group=0)  # type: ignore
+    override(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0))
+    cleanup.callback(ray.shutdown)
     with _environment({"HOME": folder}):
         ray.init(
             "local",
