@@ -50,7 +50,7 @@ def test_it_does_so_for_rosters_longer_than_k(rng):
     assert_equal_to_twin(window, positives, random_answer(rng, window), VerifierSettings())
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 @settings(max_examples=20_000)
 @given(randoms)
 def test_it_does_so_over_many_more_cases(rng):
