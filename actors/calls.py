@@ -50,25 +50,26 @@ class Deadline:
 
 
 async def reply(
-    call: Reference, who: str, deadline: Deadline, line: list[asyncio.Timeout] | None = None
+    call: Reference, who: str, deadline: Deadline, line: dict[asyncio.Timeout, float] | None = None
 ) -> Any:
     """A RunError from the actor is its verdict on the run, and passes through.
 
-    `line` holds an actor's calls in order. One that ends gives those behind it their whole time
-    again, since they may have been waiting for it.
+    `line` holds an actor's calls, and when each was sent. One that ends gives the others their
+    whole time again, since they may have been waiting for it in any order. Calls sent after
+    another's first deadline do not, so that a stuck one cannot be kept alive for ever.
     """
-    line = [] if line is None else line
+    line, now = {} if line is None else line, asyncio.get_running_loop().time
     try:
         async with asyncio.timeout(deadline.seconds) as timer:
-            line.append(timer)
+            line[timer] = now()
             try:
                 result = await call
-                for behind in line[line.index(timer) + 1 :]:
-                    if not behind.expired():
-                        behind.reschedule(asyncio.get_running_loop().time() + deadline.seconds)
+                for other, sent in line.items():
+                    if line[timer] < sent + deadline.seconds and not other.expired():
+                        other.reschedule(now() + deadline.seconds)
                 return result
             finally:
-                line.remove(timer)
+                del line[timer]
     except RayTaskError as error:
         if isinstance(error.cause, RunError):
             raise RunError(str(error.cause)) from error

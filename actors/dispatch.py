@@ -31,7 +31,7 @@ class Worker:
     calls: int = 0
     reserved: bool = False
     """For one call alone."""
-    line: list[asyncio.Timeout] = field(default_factory=list)
+    line: dict[asyncio.Timeout, float] = field(default_factory=dict)
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     keeper: asyncio.Task[None] = field(init=False)
 

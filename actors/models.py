@@ -1,5 +1,8 @@
 """Gets a model to the actors, which cannot see the run folder."""
 
+import atexit
+import signal
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,4 +41,13 @@ class ModelActor(Actor):
                 (self._scratch.path / name).write_bytes(content)
             self._model = self._model.model_copy(update={"name": str(self._scratch.path)})
         hub.fetch(self._model.name, self._model.revision)
+        _end_quietly_on_sigterm()
         return self._model
+
+
+def _end_quietly_on_sigterm() -> None:
+    """Ray's handler raises, which prints a traceback when it lands in a finaliser."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    else:
+        atexit.register(signal.signal, signal.SIGTERM, signal.SIG_DFL)
