@@ -32,6 +32,8 @@ class Footprint:
     head_width: int
     normalises_heads: bool
     vocabulary: int
+    expert_weights: int = 0
+    """Of the experts that one token visits, in all layers. They are not among the linears."""
 
     @classmethod
     def of(cls, config: PretrainedConfig) -> Self:
@@ -42,6 +44,7 @@ class Footprint:
         mlp_width = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
         if experts := getattr(text, "num_experts_per_tok", None):
             mlp_width = experts * getattr(text, "moe_intermediate_size", mlp_width)
+        stacks = [p for n, p in shell.named_parameters() if ".experts." in n and p.ndim == 3]
         return cls(
             parameters=sum(parameter.numel() for parameter in shell.parameters()),
             linears=tuple(
@@ -58,6 +61,7 @@ class Footprint:
             head_width=getattr(text, "head_dim", None) or text.hidden_size // heads,
             normalises_heads=any(name.endswith(".q_norm") for name, _ in shell.named_modules()),
             vocabulary=text.vocab_size,
+            expert_weights=(experts or 0) * sum(stack[0].numel() for stack in stacks),
         )
 
     def adapted(self, lora: LoraSettings) -> list[Linear]:
