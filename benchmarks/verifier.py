@@ -4,31 +4,37 @@
 
 Windows are synthetic, at the paper's size: 10 candidates of 25 events, and four steps. A group is
 eight different answers in the paper's JSON, each with a random valid chain for every candidate, so
-that they share few bundles. `ratio` is the speed-up; the growth is at ten times the events or the
-roster.
+that they share few bundles. Each group gets a newly unpickled window, as a verifier actor does, so
+nothing is kept from one group to the next. `ratio` is the speed-up; the growth is at ten times the
+events or the roster. The profile times the verifier's stages one by one, at the paper's size.
 """
 
 import argparse
-import gc
 import json
+import pickle
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from random import Random
+from statistics import median
 
 from spread import shown, spread
 
 from ecpo_ray.tasks.ranking.aligner import AlignerSettings
+from ecpo_ray.tasks.ranking.assignment import bundle_edges, earliest_optimum
 from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.outputs import parse_text
 from ecpo_ray.tasks.ranking.rankers import rm_det
 from ecpo_ray.tasks.ranking.reward import RewardSettings, evidence_rewards
 from ecpo_ray.tasks.ranking.reward_model import RewardModel
 from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
-from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.validator import validate
+from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
 from ecpo_ray.tasks.ranking.window import Window
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -36,8 +42,11 @@ from tests.tasks.ranking import plain_twin
 
 SETTINGS = VerifierSettings()
 SIZES = {"paper": (10, 25), "events": (10, 250), "roster": (100, 25)}
+PASSES = 10
+"""The verifier goes over the groups this often in a run, as one pass is too short to time."""
 
-Case = tuple[Window, list[str]]
+Case = bytes
+"""A window and its group's texts, pickled."""
 
 
 def cases(candidates: int, events: int, windows: int) -> list[Case]:
@@ -56,7 +65,7 @@ def cases(candidates: int, events: int, windows: int) -> list[Case]:
         }
         return json.dumps(rm_det(replace(window, trajectories=some), model, SETTINGS))
 
-    return [(window, [answer(window) for _ in range(8)]) for window in made]
+    return [pickle.dumps((window, [answer(window) for _ in range(8)])) for window in made]
 
 
 def fast(window: Window, texts: Sequence[str]) -> list[float]:
@@ -70,10 +79,29 @@ def plain(window: Window, texts: Sequence[str]) -> list[float]:
 
 
 def milliseconds(verify: Callable[[Window, Sequence[str]], object], groups: list[Case]) -> float:
-    start = time.perf_counter()
-    for group in groups:
-        verify(*group)
-    return 1000 * (time.perf_counter() - start) / len(groups)
+    seconds = 0.0
+    for window, texts in map(pickle.loads, groups):
+        start = time.perf_counter()
+        verify(window, texts)
+        seconds += time.perf_counter() - start
+    return 1000 * seconds / len(groups)
+
+
+def stages(window: Window, texts: Sequence[str]) -> dict[str, float]:
+    """What `evidence_rewards` does, a stage at a time, in milliseconds."""
+    clock = {"start": time.perf_counter()}
+    answers = list(map(parse_text, texts))
+    clock["parse"] = time.perf_counter()
+    checked = [validate(window, answer, SETTINGS.validator_overlap) for answer in answers]
+    clock["validate"] = time.perf_counter()
+    verify = cache(Verifier(window, SETTINGS).verify)
+    clock["index"] = time.perf_counter()
+    verdicts = [list(map(verify, one.bundles)) for one in checked]
+    clock["score"] = time.perf_counter()
+    for slots in verdicts:
+        earliest_optimum([bundle_edges(verdict.scores, SETTINGS) for verdict in slots])
+    clock["assign"] = time.perf_counter()
+    return {stage: 1000 * (clock[stage] - clock[last]) for last, stage in pairwise(clock)}
 
 
 def main() -> None:
@@ -84,20 +112,32 @@ def main() -> None:
     options = parser.parse_args()
 
     groups = {name: cases(*size, options.windows) for name, size in SIZES.items()}
-    assert all(fast(*group) == plain(*group) for group in groups["paper"])  # also the warm-up
-    gc.freeze()  # or a collection would charge one group for walking every window
-    sides = {name: (fast, groups[name]) for name in SIZES} | {"twin": (plain, groups["paper"])}
-    rounds = [[milliseconds(*side) for side in sides.values()] for _ in range(options.runs)]
-    results = dict(zip(sides, map(spread, zip(*rounds, strict=True)), strict=True))
-    relative = {name: results[name]["median"] / results["paper"]["median"] for name in results}
+    for group in map(pickle.loads, groups["paper"]):  # also the warm-up
+        assert fast(*group) == plain(*group)
+    sides = {name: (fast, groups[name] * PASSES) for name in SIZES}
+    sides["twin"] = plain, groups["paper"]
+    rounds = [
+        {name: milliseconds(*side) for name, side in sides.items()} for _ in range(options.runs)
+    ]
+    results = {name: spread([run[name] for run in rounds]) for name in sides}
+    relative = {name: spread([run[name] / run["paper"] for run in rounds]) for name in sides}
+    timed = [stages(*pickle.loads(group)) for group in groups["paper"] * PASSES]
+    profile = {stage: median(one[stage] for one in timed) for stage in timed[0]}
 
     if options.json:
-        growth = {name: relative[name] for name in ("events", "roster")}
-        print(json.dumps({"ratio": relative["twin"], "growth": growth, "milliseconds": results}))
+        report = {
+            "ratio": relative["twin"]["median"],
+            "ratios": relative["twin"],
+            "growth": {name: relative[name]["median"] for name in ("events", "roster")},
+            "milliseconds": results,
+            "profile": profile,
+        }
+        print(json.dumps(report))
         return
     for name, figures in results.items():
-        print(f"{name:7}{shown(figures)} ms a group, {relative[name]:.1f} times the paper's size")
-    print(f"ratio {relative['twin']:.0f}")
+        print(f"{name:7}{shown(figures)} ms a group, {shown(relative[name])} times the first line")
+    print("profile", ", ".join(f"{stage} {ms:.1f} ms" for stage, ms in profile.items()))
+    print(f"ratio {relative['twin']['median']:.0f}")
 
 
 if __name__ == "__main__":

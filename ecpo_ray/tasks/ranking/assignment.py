@@ -1,7 +1,6 @@
 """Giving each bundle to at most one candidate, and each candidate at most one bundle."""
 
 from collections.abc import Mapping, Sequence
-from heapq import nlargest
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -17,7 +16,7 @@ Edges = Mapping[int, float]
 
 def bundle_edges(scores: Sequence[float], settings: VerifierSettings) -> Edges:
     """The roster positions that a bundle may go to; none if it fails the threshold or margin."""
-    best, second = [*nlargest(2, scores), 0.0][:2]
+    best, second = [*sorted(scores, reverse=True), 0.0][:2]
     if best < settings.threshold - TOLERANCE or best - second < settings.margin - TOLERANCE:
         return {}
     floor = settings.threshold if settings.all_edges else best

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 _SPAN_TEXT = re.compile(r"([0-9]+)-([0-9]+)")
@@ -24,8 +24,7 @@ Bundle = tuple[tuple[Citation, ...], ...]
 """Stripped evidence: the citations of each skeleton step, by position, and nothing else."""
 
 
-@dataclass(frozen=True, slots=True)
-class StepClaim:
+class StepClaim(NamedTuple):
     """One step of a certificate."""
 
     step_id: str | None
@@ -45,7 +44,7 @@ class _WronglyTypedError(Exception):
 def parse_text(text: str) -> dict[str, Any] | None:
     """The one JSON object that `text` is, or None. Repeated keys and NaN are not JSON here."""
     try:
-        value = _STRICT_JSON.decode(text)
+        value = _decode(text)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -69,57 +68,50 @@ def read_name(value: object) -> str | None:
 
 def read_certificate(value: object, step_count: int) -> Certificate | None:
     """None when the certificate has the wrong number of steps or a wrongly typed field."""
-    match value:
-        case {"steps": list(steps)} if len(steps) == step_count:
-            try:
-                return tuple(map(_read_step, steps))
-            except _WronglyTypedError:
-                return None
-    return None
+    steps = value.get("steps") if isinstance(value, dict) else None
+    if not isinstance(steps, list) or len(steps) != step_count:
+        return None
+    try:
+        return tuple(map(_read_step, steps))
+    except (_WronglyTypedError, KeyError):
+        return None
 
 
 def strip(certificate: Certificate | None, step_count: int) -> Bundle:
     """All that a verifier may see of a certificate. An unreadable one cites nothing."""
     if certificate is None:
         return ((),) * step_count
-    return tuple(step.citations for step in certificate)
+    return tuple([step.citations for step in certificate])
 
 
 def _read_step(value: object) -> StepClaim:
-    match value:
-        case {
-            "step_id": step_id,
-            "etype": etype,
-            "matched": bool(matched),
-            "event_id": event_id,
-            "evidence": list(evidence),
-        }:
-            return StepClaim(
-                step_id=read_name(step_id),
-                etype=read_name(etype),
-                matched=matched,
-                event_id=read_name(event_id),
-                citations=tuple(map(_read_citation, evidence)),
-            )
-    raise _WronglyTypedError
+    if not isinstance(value, dict):
+        raise _WronglyTypedError
+    matched, evidence = value["matched"], value["evidence"]
+    if not (isinstance(matched, bool) and isinstance(evidence, list)):
+        raise _WronglyTypedError
+    step_id, etype = read_name(value["step_id"]), read_name(value["etype"])
+    citations = tuple(map(_read_citation, evidence))
+    return StepClaim(step_id, etype, matched, read_name(value["event_id"]), citations)
 
 
 def _read_citation(value: object) -> Citation:
-    if not isinstance(value, dict) or "doc_id" not in value:
+    if not isinstance(value, dict):
         raise _WronglyTypedError
-    kind, role = value.get("kind"), value.get("role")
-    if not ((kind == "trigger" and role is None) or (kind == "argument" and isinstance(role, str))):
+    kind, role = value["kind"], value.get("role")
+    if not (kind == "trigger" if role is None else kind == "argument" and isinstance(role, str)):
         raise _WronglyTypedError
-    start, end = _read_span(value.get("span"))
+    start, end = _read_span(value["span"])
     return Citation(read_name(value["doc_id"]) or "", start, end, role)
 
 
 def _read_span(value: object) -> tuple[int, int]:
-    match value:
-        case [start, end] if type(start) is int and type(end) is int:  # a bool is no offset
+    if isinstance(value, (list, tuple)) and len(value) == 2:
+        start, end = value
+        if type(start) is int and type(end) is int:  # a bool is no offset
             return start, end
-        case str() if offsets := _SPAN_TEXT.fullmatch(value):
-            return _read_integer(offsets[1]), _read_integer(offsets[2])
+    elif isinstance(value, str) and (offsets := _SPAN_TEXT.fullmatch(value)):
+        return _read_integer(offsets[1]), _read_integer(offsets[2])
     raise _WronglyTypedError
 
 
@@ -142,8 +134,17 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-_STRICT_JSON = json.JSONDecoder(
-    object_pairs_hook=_without_repeated_keys,
-    parse_constant=_refuse_constant,
-    parse_int=_read_integer,
+def _decode(text: str) -> object:
+    """Integers are read in C, unless one is so long that `int` refuses it."""
+    try:
+        return _STRICT_JSON.decode(text)
+    except json.JSONDecodeError:
+        raise
+    except ValueError:
+        return _SATURATING_JSON.decode(text)
+
+
+_strict_json = partial(
+    json.JSONDecoder, object_pairs_hook=_without_repeated_keys, parse_constant=_refuse_constant
 )
+_STRICT_JSON, _SATURATING_JSON = _strict_json(), _strict_json(parse_int=_read_integer)

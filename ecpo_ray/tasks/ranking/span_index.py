@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ecpo_ray.tasks.ranking.outputs import Citation
-from ecpo_ray.tasks.ranking.overlap import Interval, Intervals, is_inside
+from ecpo_ray.tasks.ranking.overlap import Interval, Intervals, SpanRule, is_inside
 from ecpo_ray.tasks.ranking.window import Window
 
 
@@ -21,72 +21,53 @@ class Hit(NamedTuple):
     """It is an argument, and its entity is the candidate."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Trace:
-    """What a citation overlaps. Citations that overlap the same things share one object."""
+    """What a citation overlaps."""
 
     hits: Mapping[int, Sequence[Hit]]
     """For each roster position that the citation is traceable to."""
 
 
-_UNTRACEABLE = Trace({})
-
-_Mention = tuple[int, int, tuple[str, ...], bool]
-"""Roster position, trajectory position, stages and `own_mention`."""
-_Place = tuple[str, Interval, str | None]
-"""A document, an interval of it, and a role or None."""
+_Mention = tuple[int, tuple[int, tuple[str, ...], str | None, bool]]
+"""A roster position and the fields of a Hit, which is made only for what is cited."""
 
 
 class SpanIndex:
     """Built once a window. A look-up then costs what it finds, whatever the window's size."""
 
-    def __init__(self, window: Window, overlap: float) -> None:
+    def __init__(
+        self, window: Window, overlap: float, rule: SpanRule = Intervals.overlapping
+    ) -> None:
         self._doc_lengths = window.doc_lengths
-        self._overlap = overlap
+        self._overlap, self._rule = overlap, rule
         self._mentions = _mentions_by_place(window)
-        by_document: dict[str, set[Interval]] = defaultdict(set)
-        for doc_id, interval, _ in self._mentions:
-            by_document[doc_id].add(interval)
-        self._intervals = {doc_id: Intervals(spans) for doc_id, spans in by_document.items()}
-        self._traces: dict[tuple[_Place, ...], Trace] = {(): _UNTRACEABLE}
+        self._intervals = {doc_id: Intervals(spans) for doc_id, spans in self._mentions.items()}
         self._known: dict[Citation, Trace] = {}
 
     def trace(self, citation: Citation) -> Trace:
-        if citation not in self._known:
-            places = self._places(citation)
-            if places not in self._traces:
-                self._traces[places] = self._gather(places)
-            self._known[citation] = self._traces[places]
-        return self._known[citation]
-
-    def _places(self, citation: Citation) -> tuple[_Place, ...]:
         """The triggers, and the arguments in its own role, that a citation overlaps."""
-        doc_id, start, end, cited_role = citation
-        if doc_id not in self._intervals or not is_inside(citation, self._doc_lengths):
-            return ()
-        return tuple(
-            (doc_id, interval, role)
-            for interval in self._intervals[doc_id].overlapping(start, end, self._overlap)
-            for role in ([None] if cited_role is None else [None, cited_role])
-            if (doc_id, interval, role) in self._mentions
-        )
-
-    def _gather(self, places: Sequence[_Place]) -> Trace:
+        if (known := self._known.get(citation)) is not None:
+            return known
+        doc_id, start, end, role = citation
         hits: dict[int, list[Hit]] = {}
-        for place in places:
-            for candidate, position, stages, own in self._mentions[place]:
-                hits.setdefault(candidate, []).append(Hit(position, stages, place[2], own))
-        return Trace(hits)
+        if doc_id in self._intervals and is_inside(citation, self._doc_lengths):
+            for interval in self._rule(self._intervals[doc_id], start, end, self._overlap):
+                for candidate, fields in self._mentions[doc_id][interval]:
+                    if fields[2] in (None, role):
+                        hits.setdefault(candidate, []).append(Hit._make(fields))
+        trace = self._known[citation] = Trace(hits)
+        return trace
 
 
-def _mentions_by_place(window: Window) -> Mapping[_Place, Sequence[_Mention]]:
-    mentions: dict[_Place, list[_Mention]] = defaultdict(list)
+def _mentions_by_place(window: Window) -> Mapping[str, Mapping[Interval, Sequence[_Mention]]]:
+    mentions: dict[str, dict[Interval, list[_Mention]]] = defaultdict(lambda: defaultdict(list))
     for c, (candidate, trajectory) in enumerate(window.trajectories.items()):
         for t, event in enumerate(trajectory):
-            span = event.trigger
-            mentions[span.doc_id, (span.start, span.end), None].append((c, t, event.stages, False))
+            span, stages = event.trigger, event.stages
+            mentions[span.doc_id][span.start, span.end].append((c, (t, stages, None, False)))
             for argument in event.arguments:
                 span = argument.span
-                mention = c, t, event.stages, argument.entity_id == candidate
-                mentions[span.doc_id, (span.start, span.end), argument.role].append(mention)
+                fields = t, stages, argument.role, argument.entity_id == candidate
+                mentions[span.doc_id][span.start, span.end].append((c, fields))
     return mentions

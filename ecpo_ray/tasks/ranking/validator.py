@@ -101,20 +101,20 @@ def _certificate_holds(
 def _match_holds(
     window: Window, step: Step, claim: StepClaim, event: Event, overlap: float
 ) -> bool:
-    roles = {citation.role for citation in claim.citations}  # the trigger's is None
-    return (
-        step.stage in event.stages
-        and 0 < len(claim.citations) == len(roles)
-        and all(
-            is_inside(citation, window.doc_lengths) and _cites(citation, event, overlap)
-            for citation in claim.citations
-        )
-    )
+    roles: set[str | None] = set()  # the trigger's is None
+    for citation in claim.citations:
+        if citation.role in roles or not is_inside(citation, window.doc_lengths):
+            return False
+        if not _cites(citation, event, overlap):
+            return False
+        roles.add(citation.role)
+    return bool(roles) and step.stage in event.stages
 
 
 def _cites(citation: Citation, event: Event, overlap: float) -> bool:
     doc_id, start, end, role = citation
     spans = [event.trigger] if role is None else [a.span for a in event.arguments if a.role == role]
-    return any(
-        span.doc_id == doc_id and iou(start, end, span.start, span.end) > overlap for span in spans
-    )
+    for span in spans:
+        if span.doc_id == doc_id and iou(start, end, span.start, span.end) > overlap:
+            return True
+    return False

@@ -1,7 +1,8 @@
 """Verifier-A: how well stripped evidence supports each candidate (ECPO section 4.2)."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pydantic import Field
@@ -63,9 +64,9 @@ class Verdict(NamedTuple):
     scores: Sequence[float]
 
 
-_Traced = tuple[Sequence[Hit], bool, int]
-"""Citations of one step that lead to a candidate alike: their hits there, whether they are clean
-(neither repeats nor traceable to anyone else), and how many they are."""
+_Traced = tuple[Sequence[Hit], bool]
+"""A citation that leads to a candidate: its hits there, and whether it is clean (neither a repeat
+nor traceable to anyone else)."""
 
 
 class Verifier:
@@ -77,57 +78,62 @@ class Verifier:
         self._roster_size = len(window.trajectories)
         self._required_roles = sum(len(set(s.required_roles)) for s in window.skeleton.steps)
         self._index = SpanIndex(window, settings.overlap)
+        unrelated = self._support({}, 0), self._support({}, 1)
+        self._unrelated = [(support, support.score(settings)) for support in unrelated]
+        """What a candidate that no citation leads to gets: of an empty bundle, and of any other."""
 
     def verify(self, bundle: Bundle) -> Verdict:
+        settings = self._settings
         citations = [citation for cited in bundle for citation in cited]
-        traces = [self._index.trace(citation) for citation in citations]
         steps = [i for i, cited in enumerate(bundle) for _ in cited]
+        traces = [self._index.trace(citation).hits for citation in citations]
         # A citation that leads to nobody or to several is defective whether or not it repeats.
-        unambiguous = [n for n, trace in enumerate(traces) if len(trace.hits) == 1]
-        clean = _first_mentions(citations, unambiguous, self._settings.overlap)
-        alike = Counter((steps[n], trace, n in clean) for n, trace in enumerate(traces))
+        unambiguous = [n for n, trace in enumerate(traces) if len(trace) == 1]
+        clean = _first_mentions(citations, unambiguous, settings.overlap)
 
-        traced: dict[int, dict[int, list[_Traced]]] = defaultdict(lambda: defaultdict(list))
-        for (i, trace, is_clean), count in alike.items():
-            for candidate, hits in trace.hits.items():
-                traced[candidate][i].append((hits, is_clean, count))
+        traced: dict[int, dict[int, list[_Traced]]] = defaultdict(dict)
+        for n, trace in enumerate(traces):
+            for candidate, hits in trace.items():
+                traced[candidate].setdefault(steps[n], []).append((hits, n in clean))
 
-        unrelated = self._support({}, len(citations))
-        supports = [unrelated] * self._roster_size
-        scores = [unrelated.score(self._settings)] * self._roster_size
+        unrelated, score = self._unrelated[bool(citations)]
+        supports, scores = [unrelated] * self._roster_size, [score] * self._roster_size
         for candidate, by_step in traced.items():
-            supports[candidate] = self._support(by_step, len(citations))
-            scores[candidate] = supports[candidate].score(self._settings)
+            supports[candidate] = support = self._support(by_step, len(citations))
+            scores[candidate] = support.score(settings)
         return Verdict(supports, scores)
 
     def _support(self, by_step: dict[int, list[_Traced]], citation_count: int) -> Support:
+        skeleton = self._skeleton
         anchors: dict[int, int] = {}
+        taken = anchors.values()
         traceable = sound = supported_roles = 0
         for i, citations in by_step.items():
-            step, taken = self._skeleton.steps[i], anchors.values()
+            step = skeleton.steps[i]
             by_trigger: list[int] = []
             by_argument: list[int] = []
-            roles: set[str | None] = set()
-            for hits, clean, count in citations:
-                usable = [h for h in hits if step.stage in h.stages and h.position not in taken]
-                if triggers := [hit.position for hit in usable if hit.role is None]:
-                    by_trigger += triggers
-                else:
-                    by_argument += [hit.position for hit in usable]
-                    roles.update(h.role for h in usable if h.role != step.key_role or h.own_mention)
-                traceable += count
-                sound += count if clean and usable else 0
-            supported_roles += len(roles.intersection(step.required_roles))
+            roles: set[str] = set()
+            for hits, clean in citations:
+                triggers, arguments = _usable(hits, step.stage, taken)
+                by_trigger += triggers
+                for position, _, role, own_mention in () if triggers else arguments:
+                    by_argument.append(position)
+                    if role in step.required_roles and (own_mention or role != step.key_role):
+                        roles.add(role)
+                if clean and (triggers or arguments):
+                    sound += 1
+            traceable += len(citations)
+            supported_roles += len(roles)
             if by_trigger or by_argument:
                 anchors[i] = min(by_trigger or by_argument)
 
         in_order = [
             anchors[before] < anchors[after]
-            for before, after in self._skeleton.precedence
+            for before, after in skeleton.precedence
             if before in anchors and after in anchors
         ]
         return Support(
-            step_cov=_share(len(anchors), len(self._skeleton.steps)),
+            step_cov=_share(len(anchors), len(skeleton.steps)),
             role_sat=_share(supported_roles, self._required_roles, of_nothing=1.0),
             trace=_share(traceable, citation_count),
             prec=_share(sum(in_order), len(in_order)),
@@ -135,8 +141,29 @@ class Verifier:
         )
 
 
+def _usable(hits: Sequence[Hit], stage: str, taken: Container[int]) -> tuple[list[int], list[Hit]]:
+    """Among the free events of a stage: the positions of triggers hit, and the arguments hit."""
+    triggers, arguments = [], []
+    for hit in hits:
+        if stage in hit.stages and hit.position not in taken:
+            if hit.role is None:
+                triggers.append(hit.position)
+            else:
+                arguments.append(hit)
+    return triggers, arguments
+
+
 def _share(part: int, whole: int, of_nothing: float = 0.0) -> float:
     return part / whole if whole else of_nothing
+
+
+def _apart(citations: Sequence[Citation]) -> bool:
+    """No two of one role share a character, as in nearly every bundle written in earnest."""
+    spans = sorted([(doc_id, role or "", start, end) for doc_id, start, end, role in citations])
+    for (doc_id, role, _, end), (next_doc_id, next_role, next_start, _) in pairwise(spans):
+        if next_start < end and next_doc_id == doc_id and next_role == role:
+            return False
+    return True
 
 
 def _first_mentions(citations: Sequence[Citation], among: list[int], overlap: float) -> set[int]:
@@ -145,6 +172,8 @@ def _first_mentions(citations: Sequence[Citation], among: list[int], overlap: fl
     A search also settles the later citations that it meets. So those that do search never overlap
     each other, and a crowd of citations around one span costs a few passes, not one a citation.
     """
+    if _apart(citations):
+        return set(among)
     first_at: dict[tuple[str, str | None], dict[Interval, int]] = defaultdict(dict)
     for n, (doc_id, start, end, role) in enumerate(citations):
         first_at[doc_id, role].setdefault((start, end), n)
