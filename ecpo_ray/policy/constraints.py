@@ -7,6 +7,7 @@ import xgrammar
 from torch import Tensor
 
 from ecpo_ray.errors import RunError
+from ecpo_ray.policy.allowed import ANYTHING, Allowed
 from ecpo_ray.policy.chat import Chat
 from ecpo_ray.rl.groups import Sample
 
@@ -30,20 +31,20 @@ class Constraints:
             self._compiler.compile_grammar(grammar), override_stop_tokens=list(self._chat.stop_ids)
         )
 
-    def next_masks(self, matchers: Sequence[xgrammar.GrammarMatcher | None]) -> Tensor | None:
-        """What each matcher allows next, a bit a token; None when there is no constraint."""
+    def next(self, matchers: Sequence[xgrammar.GrammarMatcher | None]) -> Allowed:
+        """What each matcher allows now."""
         if not any(matchers):
-            return None
+            return ANYTHING
         masks_BW: Tensor = xgrammar.allocate_token_bitmask(len(matchers), self._chat.vocab_size)
         for row, matcher in enumerate(matchers):
             if matcher is not None:
                 matcher.fill_next_token_bitmask(masks_BW, row)
-        return masks_BW
+        return Allowed.of(masks_BW, self._chat.vocab_size)
 
-    def replay(self, samples: Sequence[Sample]) -> Tensor | None:
+    def replay(self, samples: Sequence[Sample]) -> Allowed:
         """The mask under which each token of these completions was drawn."""
         if all(sample.grammar is None for sample in samples):
-            return None
+            return ANYTHING
         total = sum(len(sample.completion) for sample in samples)
         masks_TW: Tensor = xgrammar.allocate_token_bitmask(total, self._chat.vocab_size)
         start = 0
@@ -59,4 +60,4 @@ class Constraints:
                             "learner have the same tokenizer and xgrammar."
                         )
             start += len(sample.completion)
-        return masks_TW
+        return Allowed.of(masks_TW, self._chat.vocab_size)

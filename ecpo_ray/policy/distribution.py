@@ -28,7 +28,8 @@ def log_distribution(
     """
     logits_NV = logits_NV.float()
     if masks_NW is not None:
-        logits_NV.masked_fill_(_forbidden(masks_NW, logits_NV.shape[1]), -torch.inf)
+        forbidden_NV = _forbidden(masks_NW.to(logits_NV.device), logits_NV.shape[1])
+        logits_NV.masked_fill_(forbidden_NV, -torch.inf)
     if decoding.temperature not in (0, 1):
         logits_NV /= decoding.temperature
     if decoding.top_p < 1:

@@ -2,44 +2,31 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, pairwise
 
-import numpy as np
 import safetensors.torch
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.policy.allowed import Allowed
 from ecpo_ray.policy.chat import Chat
 from ecpo_ray.policy.constraints import Constraints
 from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.policy.flops import Flops
+from ecpo_ray.policy.footprint import Footprint
 from ecpo_ray.policy.loading import load_base
 from ecpo_ray.policy.logprobs import LogprobPass
 from ecpo_ray.policy.lora import Lora
 from ecpo_ray.policy.optimizer import Optimizer
 from ecpo_ray.policy.process import limit_gpu_memory, peak_memory
 from ecpo_ray.policy.settings import Device, LearnerSettings, ModelSettings
-from ecpo_ray.rl.advantages import group_advantages
 from ecpo_ray.rl.batching import MicroBatch, plan_micro_batches
 from ecpo_ray.rl.groups import Group, Sample, Update
-from ecpo_ray.rl.kl import token_kl
 from ecpo_ray.rl.losses import clipped_loss, importance_weights
+from ecpo_ray.rl.scores import Logprobs, Scores, Targets
 from ecpo_ray.rl.settings import RLSettings
-
-Logprobs = NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class _Scored:
-    """A member, as the policy saw it before the update."""
-
-    old_T: Logprobs
-    sampler_T: Logprobs
-    kl: float
-    advantage: float
 
 
 class Learner:
@@ -57,7 +44,10 @@ class Learner:
         if device == "cuda" and gpu_memory_share < 1:
             limit_gpu_memory(gpu_memory_share)
         self._settings = settings
-        self._constraints = Constraints(Chat(model))
+        chat = Chat(model)
+        self._constraints = Constraints(chat)
+        footprint = Footprint.of(chat.config)
+        self._flops, self._computed = Flops(footprint, footprint.adapter_parameters(model.lora)), 0
         self.model = load_base(model, device)
         torch.manual_seed(seed)
         self.lora = Lora(self.model, model.lora)
@@ -78,7 +68,7 @@ class Learner:
 
         def losses() -> Iterator[Tensor]:
             for batch in batches:
-                part = -self._pass(batch, Decoding()).sum() / tokens
+                part = -self._pass(batch, Decoding(), self._allowed(batch)).sum() / tokens
                 loss.add_(part.detach())
                 yield part
 
@@ -95,53 +85,71 @@ class Learner:
         self._optimizer.reset()
 
     def rl_step(self, groups: Sequence[Group], rl: RLSettings, beta: float, lr: float) -> Update:
-        decoding = Decoding(rl.temperature, rl.top_p)
-        batches = self._plan([[member.sample for member in group.members] for group in groups])
-        scored = self._score(groups, batches, decoding, rl, beta)
-        members, tokens, kl, gap = self._optimizer.total(
-            len(scored),
-            sum(len(s.old_T) for s in scored),
-            sum(s.kl for s in scored),
-            sum(float(np.abs(s.old_T - s.sampler_T).sum()) for s in scored),
-        )
+        """The first training pass also gives the old policy's log-probs."""
+        scores, decoding = Scores(groups, rl, beta), Decoding(rl.temperature, rl.top_p)
+        members, tokens = self._optimizer.total(len(scores), scores.tokens)
         if not tokens:
             return Update(applied=False)
-        if gap / tokens > rl.sampler_gap_limit:
-            raise RunError(
-                f"the sampler's log-probs are {gap / tokens:.2f} nats a token from the learner's, "
-                f"above rl.sampler_gap_limit ({rl.sampler_gap_limit}). Either the generators serve "
-                "other weights, or the policy moves too far while a group waits: lower rl.lr or "
-                "rl.max_staleness."
-            )
+        batches = self._plan([[member.sample for member in group.members] for group in groups])
+        ends = accumulate((len(_samples(batch)) for batch in batches), initial=0)
+        parts = list(zip(batches, (range(*pair) for pair in pairwise(ends)), strict=True))
+        self._computed = 0
+
+        def scored_pass(batch: MicroBatch, own: range) -> Tensor:
+            allowed, new = self._allowed(batch), own[0] not in scores
+            reference_T = self._reference_pass(batch, decoding, allowed) if new and beta else None
+            logprobs_T = self._pass(batch, decoding, allowed)
+            if new:
+                reference = None if reference_T is None else reference_T.numpy(force=True)
+                scores.record(own, logprobs_T.numpy(force=True), reference)
+            return logprobs_T
+
+        # KL is part of the reward, so the first part of a split group needs the others' log-probs.
+        with torch.no_grad():
+            for batch, own in parts:
+                if scores.needed_earlier(own[0]):
+                    scored_pass(batch, own)
 
         terms = members if rl.ratio == "sequence" else tokens
         loss_and_clipped = torch.zeros(2, device=self.model.device)
 
         def losses() -> Iterator[Tensor]:
-            remaining = iter(scored)
-            for batch in batches:
-                part = list(islice(remaining, sum(len(tree.samples) for tree in batch)))
-                loss, clipped = self._loss(self._pass(batch, decoding), part, rl)
+            for batch, own in parts:
+                loss, clipped = _loss(scored_pass(batch, own), scores.targets(own), rl)
                 loss_and_clipped.add_(torch.stack([loss.detach(), clipped.float()]) / terms)
                 yield loss / terms
 
+        def gap() -> float:
+            return self._optimizer.total(scores.sampler_gap)[0] / tokens
+
         norms = [
-            self._optimizer.update(losses(), len(batches), lr) for _ in range(rl.updates_per_step)
+            self._optimizer.update(losses(), len(parts), lr, lambda: gap() > rl.sampler_gap_limit)
+            for _ in range(rl.updates_per_step)
         ]
-        loss, clipped = self._optimizer.total(*(loss_and_clipped / len(norms)).tolist())
+        _check_gap(sampler_gap := gap(), rl)
+        loss, clipped, kl, flops = self._optimizer.total(
+            *(loss_and_clipped / len(norms)).tolist(), scores.kl, self._computed
+        )
         metrics = {
             "loss": loss,
             "grad_norm": norms[0],
             "clip_fraction": clipped,
-            "sampler_gap": gap / tokens,
+            "sampler_gap": sampler_gap,
+            "flops": flops,
         }
         if beta:
             metrics["kl"] = kl / members
         return Update(any(map(math.isfinite, norms)), metrics)
 
+    @torch.no_grad()
     def logprobs(self, samples: Sequence[Sample], decoding: Decoding) -> list[Logprobs]:
         """The present policy's log-probs of one group's completions."""
-        return self._logprobs(self._plan([samples]), decoding)
+        logprobs = []
+        for batch in self._plan([samples]):
+            logprobs_T = self._pass(batch, decoding, self._allowed(batch)).cpu()
+            lengths = [len(sample.completion) for sample in _samples(batch)]
+            logprobs += [part.numpy() for part in logprobs_T.split(lengths)]
+        return logprobs
 
     def load(self, adapter: Adapter) -> None:
         self.lora.load(adapter)
@@ -179,46 +187,37 @@ class Learner:
         budget = self._settings.micro_batch_tokens
         return plan_micro_batches(groups, budget, self.logprob_pass.shares_prompts)
 
-    def _pass(self, batch: MicroBatch, decoding: Decoding) -> Tensor:
-        masks_TW = self._constraints.replay([s for tree in batch for s in tree.samples])
-        return self.logprob_pass(batch, decoding, masks_TW)
+    def _allowed(self, batch: MicroBatch) -> Allowed:
+        return self._constraints.replay(_samples(batch))
 
-    @torch.no_grad()
-    def _logprobs(self, batches: Sequence[MicroBatch], decoding: Decoding) -> list[Logprobs]:
-        logprobs = []
-        for batch in batches:
-            lengths = [len(sample.completion) for tree in batch for sample in tree.samples]
-            logprobs += [part.numpy() for part in self._pass(batch, decoding).cpu().split(lengths)]
-        return logprobs
+    def _pass(self, batch: MicroBatch, decoding: Decoding, allowed: Allowed) -> Tensor:
+        work = self.logprob_pass.work(batch, allowed)
+        self._computed += self._flops.forward(work)
+        self._computed += self._flops.backward(work) if torch.is_grad_enabled() else 0
+        return self.logprob_pass(batch, decoding, allowed)
 
-    def _score(
-        self,
-        groups: Sequence[Group],
-        batches: Sequence[MicroBatch],
-        decoding: Decoding,
-        rl: RLSettings,
-        beta: float,
-    ) -> list[_Scored]:
-        old = reference = self._logprobs(batches, decoding)
-        if beta:
-            with self.lora.swapped(self._reference):
-                reference = self._logprobs(batches, decoding)
+    def _reference_pass(self, batch: MicroBatch, decoding: Decoding, allowed: Allowed) -> Tensor:
+        with torch.no_grad(), self.lora.swapped(self._reference):
+            return self._pass(batch, decoding, allowed)
 
-        scored: list[_Scored] = []
-        for group in groups:
-            own = slice(len(scored), len(scored) + len(group.members))
-            kl_G = np.array(list(map(token_kl, old[own], reference[own])))
-            advantages_G = group_advantages(group.rewards, group.weights, beta * kl_G, rl)
-            sampler = [member.sampler_logprobs for member in group.members]
-            scored += map(_Scored, old[own], sampler, kl_G.tolist(), advantages_G.tolist())
-        return scored
 
-    def _loss(
-        self, logprobs_T: Tensor, scored: Sequence[_Scored], rl: RLSettings
-    ) -> tuple[Tensor, Tensor]:
-        old_T = logprobs_T.new_tensor(np.concatenate([s.old_T for s in scored]))
-        sampler_T = logprobs_T.new_tensor(np.concatenate([s.sampler_T for s in scored]))
-        weights_T = importance_weights(old_T, sampler_T, rl.max_importance_weight)
-        advantages_S = logprobs_T.new_tensor([s.advantage for s in scored])
-        lengths_S = [len(s.old_T) for s in scored]
-        return clipped_loss(logprobs_T, old_T, weights_T, advantages_S, lengths_S, rl)
+def _samples(batch: MicroBatch) -> list[Sample]:
+    return [sample for tree in batch for sample in tree.samples]
+
+
+def _loss(logprobs_T: Tensor, targets: Targets, rl: RLSettings) -> tuple[Tensor, Tensor]:
+    old_T, sampler_T, advantages_S = map(
+        logprobs_T.new_tensor, (targets.old_T, targets.sampler_T, targets.advantages_S)
+    )
+    weights_T = importance_weights(old_T, sampler_T, rl.max_importance_weight)
+    return clipped_loss(logprobs_T, old_T, weights_T, advantages_S, targets.lengths_S, rl)
+
+
+def _check_gap(gap: float, rl: RLSettings) -> None:
+    if gap > rl.sampler_gap_limit:
+        raise RunError(
+            f"the sampler's log-probs are {gap:.2f} nats a token from the learner's, "
+            f"above rl.sampler_gap_limit ({rl.sampler_gap_limit}). Either the generators serve "
+            "other weights, or the policy moves too far while a group waits: lower rl.lr or "
+            "rl.max_staleness."
+        )

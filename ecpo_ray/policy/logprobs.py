@@ -10,11 +10,14 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy import shared_prompt
+from ecpo_ray.policy.allowed import ANYTHING, Allowed
 from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.policy.flops import Work, reading
 from ecpo_ray.policy.loading import autocast
 from ecpo_ray.policy.output_layer import token_logprobs
+from ecpo_ray.policy.sharing import why_not_shared
 from ecpo_ray.rl.batching import MicroBatch, Tree, shared_trunk
-from ecpo_ray.rl.groups import Sample
+from ecpo_ray.rl.groups import Sample, Tokens
 
 
 class LogprobPass:
@@ -27,16 +30,28 @@ class LogprobPass:
         self.shares_prompts = False
         with torch.no_grad():
             self._check_output_layer()
-            self.fallback_reason = self._why_not_shared() if share_prompts else None
+            self.fallback_reason = why_not_shared(model, self._probe) if share_prompts else None
         self._share(share_prompts and self.fallback_reason is None)
 
     def __call__(
-        self, batch: MicroBatch, decoding: Decoding, masks_TW: Tensor | None = None
+        self, batch: MicroBatch, decoding: Decoding, allowed: Allowed = ANYTHING
     ) -> Tensor:
-        """The log-probs of all the batch's completions, end to end."""
+        """The log-probs of all the batch's completions, end to end. Nothing is read back."""
         tokens = [token for tree in batch for s in tree.samples for token in s.completion]
         tokens_T = torch.tensor(tokens, dtype=torch.long, device=self._model.device)
-        return token_logprobs(self._hidden(batch), self._head, tokens_T, decoding, masks_TW)
+        allowed = allowed.to(self._model.device)
+        return token_logprobs(self._hidden(batch), self._head, tokens_T, decoding, allowed)
+
+    def work(self, batch: MicroBatch, allowed: Allowed = ANYTHING) -> Work:
+        """What a pass over the batch computes, padding aside."""
+        columns = len(self._head.weight if allowed.ids_K is None else allowed.ids_K)
+        work = Work()
+        for tree in batch:
+            work += reading(len(tree.trunk))
+            work += Work(logits=columns * sum(len(sample.completion) for sample in tree.samples))
+            for branch in tree.branches:
+                work += reading(len(branch), after=len(tree.trunk))
+        return work
 
     def enable_gradient_checkpointing(self) -> None:
         self._model.gradient_checkpointing_enable({"use_reentrant": False})
@@ -89,30 +104,7 @@ class LogprobPass:
                 "layer, which the learner cannot replay. Choose another model."
             )
 
-    def _why_not_shared(self) -> str | None:
-        config = self._model.config.get_text_config()
-        # A window longer than the probe would pass it, so the configuration speaks first.
-        sliding = getattr(config, "sliding_window", None)
-        kinds = getattr(config, "layer_types", None) or (["sliding_attention"] if sliding else [])
-        if others := sorted(set(kinds) - {"full_attention"}):
-            return f"the model has {' and '.join(others)} layers"
-
-        prompt = tuple(range(3, 19))
-        last = Sample(prompt, (20, 21, 22, 23, 24, 25))
-        groups = [(Sample(prompt, first), last) for first in [(5, 9, 7, 3), (26, 4, 27, 8)]]
-        plain = self._hidden([Tree((), (last,))]).float()
-        self._share(True)
-        try:
-            packed = [self._hidden([Tree(shared_trunk(g), g)])[-len(plain) :] for g in groups]
-        except (TypeError, ValueError, RuntimeError) as error:
-            return f"the model cannot use another attention function ({error})"
-
-        def error_of(a: Tensor, b: Tensor) -> float:
-            return float((a.float() - b.float()).norm() / plain.norm())
-
-        rounding = 1e-3 if self._model.dtype == torch.float32 else 0.1
-        if error_of(packed[0], packed[1]) > rounding / 10:
-            return "one completion changes the next one's hidden states"
-        if (difference := error_of(packed[0], plain)) > rounding:
-            return f"its hidden states differ from the plain pass's by {difference:.1%}"
-        return None
+    def _probe(self, shared: bool, prompt: Tokens, other: Tokens, own: Tokens) -> Tensor:
+        self._share(shared)
+        samples = (Sample(prompt, other), Sample(prompt, own))
+        return self._hidden([Tree(shared_trunk(samples), samples)])[-len(own) :]

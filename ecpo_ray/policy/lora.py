@@ -5,12 +5,11 @@ from contextlib import contextmanager
 
 import safetensors.torch
 import torch
-from peft import LoraConfig, get_peft_model
-from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.policy.lora_layers import add_lora, lora_layers
 from ecpo_ray.policy.settings import LoraSettings
 
 
@@ -18,22 +17,9 @@ class Lora:
     """Adds float32 LoRA layers to `model` in place, and freezes everything else."""
 
     def __init__(self, model: nn.Module, settings: LoraSettings) -> None:
-        config = LoraConfig(
-            r=settings.rank,
-            lora_alpha=settings.alpha,  # type: ignore[arg-type]
-            lora_dropout=settings.dropout,
-            target_modules=list(settings.targets),
-        )
-        wrapped = get_peft_model(model, config)
-        self._layers = [layer for layer in model.modules() if isinstance(layer, LoraLayer)]
-        for layer in self._layers:
-            # Autocast does the casting; PEFT's own would copy each input to float32 and back.
-            layer.cast_input_dtype_enabled = False
-        self.parameters = {
-            name.replace(".default.", "."): parameter
-            for name, parameter in wrapped.named_parameters()
-            if parameter.requires_grad
-        }
+        shape = (settings.rank, settings.alpha, settings.dropout, settings.targets)
+        self.parameters = add_lora(model, *shape)
+        self._layers = lora_layers(model)
 
     def snapshot(self) -> dict[str, Tensor]:
         return {name: parameter.detach().clone() for name, parameter in self.parameters.items()}
@@ -48,12 +34,13 @@ class Lora:
 
     @contextmanager
     def swapped(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
-        own = self.snapshot()
-        self.assign(weights)
+        """Nothing is copied, so this is cheap enough for every pass."""
+        own = {name: parameter.data for name, parameter in self.parameters.items()}
         try:
+            self._point_at(weights)
             yield
         finally:
-            self.assign(own)
+            self._point_at(own)
 
     def export(self) -> Adapter:
         weights = {name: tensor.cpu() for name, tensor in self.snapshot().items()}
@@ -65,3 +52,7 @@ class Lora:
     def set_dropout(self, enabled: bool) -> None:
         for layer in self._layers:
             layer.lora_dropout.train(enabled)
+
+    def _point_at(self, weights: Mapping[str, Tensor]) -> None:
+        for name, parameter in self.parameters.items():
+            parameter.data = weights[name]

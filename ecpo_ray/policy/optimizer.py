@@ -6,7 +6,7 @@ gradients and its moments are float32 whatever the precision of the passes.
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 
 import deepspeed
@@ -62,7 +62,7 @@ class Optimizer:
         self._sharded = settings.zero_stage > 0
         self._moments = _MOMENTS if settings.optimizer == "adamw" else ()
         self._device = next(iter(parameters.values())).device
-        self._norm = math.nan
+        self._norm, self._refused = math.nan, False
 
         kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.SGD
         self._inner = kind(parameters.values(), lr=0.0, weight_decay=settings.weight_decay)
@@ -98,10 +98,13 @@ class Optimizer:
             )
         return seconds
 
-    def update(self, losses: Iterable[Tensor], count: int, lr: float) -> float:
+    def update(
+        self, losses: Iterable[Tensor], count: int, lr: float, refuse: Callable[[], bool] = bool
+    ) -> float:
         """Descend on the sum of every rank's `count` losses, and return the gradient's norm.
 
-        If that norm is not finite, no rank has changed anything.
+        If that norm is not finite, no rank has changed anything. Nor has one if `refuse`, which
+        is asked after the last loss and must agree on all ranks.
         """
         passes = torch.tensor(max(count, 1), device=self._device)
         dist.all_reduce(passes, dist.ReduceOp.MAX)
@@ -113,6 +116,7 @@ class Optimizer:
             # DeepSpeed averages over the ranks.
             self._engine.backward(self._nothing() if loss is None else loss * dist.get_world_size())
 
+        self._refused = refuse()
         for group in self._inner.param_groups:
             group["lr"] = lr
         self._norm = math.nan  # stays so if ZeRO finds the overflow first
@@ -169,7 +173,7 @@ class Optimizer:
         held = [p for group in self._inner.param_groups for p in group["params"]]
         norm = nn.utils.get_total_norm([p.grad for p in held if p.grad is not None])
         self._norm = math.sqrt(self.total(float(norm) ** 2)[0]) if self._sharded else float(norm)
-        if not math.isfinite(self._norm):
+        if self._refused or not math.isfinite(self._norm):
             for parameter in held:
                 parameter.grad = None  # torch's optimisers pass over such a parameter
         elif self._settings.max_grad_norm is not None:

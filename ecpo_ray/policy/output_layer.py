@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
+from ecpo_ray.policy.allowed import Allowed
 from ecpo_ray.policy.distribution import Decoding, log_distribution
 
 _CHUNK_LOGITS = 1 << 24
@@ -16,12 +18,12 @@ def token_logprobs(
     head: nn.Linear,
     tokens_T: Tensor,
     decoding: Decoding,
-    masks_TW: Tensor | None,
+    allowed: Allowed,
 ) -> Tensor:
     """The log-prob of each token under a frozen output layer."""
     with_slope = hidden_TD.requires_grad and torch.is_grad_enabled()
     logprobs_T: Tensor = _TokenLogprobs.apply(
-        hidden_TD, head, tokens_T, decoding, masks_TW, with_slope
+        hidden_TD, head, tokens_T, decoding, allowed, with_slope
     )
     return logprobs_T
 
@@ -44,10 +46,11 @@ class _TokenLogprobs(torch.autograd.Function):
         head: nn.Linear,
         tokens_T: Tensor,
         decoding: Decoding,
-        masks_TW: Tensor | None,
+        allowed: Allowed,
         with_slope: bool,
     ) -> Tensor:
-        weight_VD = head.weight
+        weight_VD, bias_V = allowed.rows(head)
+        tokens_T, masks_TW = allowed.columns(tokens_T), allowed.masks_NW
         rows = chunk_rows(len(weight_VD), decoding.top_p)
         logprobs_T = hidden_TD.new_empty(len(hidden_TD), dtype=torch.float32)
         slope_TD = torch.empty_like(hidden_TD) if with_slope else None
@@ -56,9 +59,9 @@ class _TokenLogprobs(torch.autograd.Function):
             chunk = slice(start, start + rows)
             tokens_N1 = tokens_T[chunk, None]
             logprobs_NV = log_distribution(
-                head(hidden_TD[chunk].to(weight_VD.dtype)),
+                linear(hidden_TD[chunk].to(weight_VD.dtype), weight_VD, bias_V),
                 decoding,
-                None if masks_TW is None else masks_TW[chunk].to(hidden_TD.device),
+                None if masks_TW is None else masks_TW[chunk],
                 keep_N=tokens_T[chunk],
             )
             logprobs_N1 = logprobs_NV.gather(1, tokens_N1)

@@ -1,25 +1,26 @@
-"""A sampler for machines without vLLM. It prefills each distinct prompt of a call once."""
+"""A sampler for machines without vLLM. It reads each distinct prompt of a call once."""
 
 import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 import torch
 import xgrammar
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-from transformers import Cache
+from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.chat import Chat
 from ecpo_ray.policy.constraints import Constraints
+from ecpo_ray.policy.decoder import Decoder
 from ecpo_ray.policy.distribution import Decoding, log_distribution
 from ecpo_ray.policy.loading import autocast, load_served_base
 from ecpo_ray.policy.lora import Lora
 from ecpo_ray.policy.sampler import Request, Sampled, SamplerSpec
-from ecpo_ray.rl.groups import Member, Sample, Tokens
+from ecpo_ray.rl.groups import Member, Sample
 
 
 @dataclass
@@ -39,20 +40,6 @@ class _Draft:
             self.matcher.accept_token(token)
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """The model's state for the completions that have not ended."""
-
-    logits_BV: Tensor
-    cache: Cache
-    mask_BL: Tensor
-
-    def select(self, rows: Sequence[int]) -> "_Rows":
-        index = torch.tensor(rows, device=self.mask_BL.device)
-        self.cache.reorder_cache(index)  # type: ignore[arg-type]
-        return _Rows(self.logits_BV[index], self.cache, self.mask_BL[index])
-
-
 class TransformersSampler:
     def __init__(self, spec: SamplerSpec) -> None:
         self._chat = Chat(spec.model)
@@ -60,7 +47,8 @@ class TransformersSampler:
         self._limit = spec.model.max_completion_tokens
         self._model = load_served_base(spec.model, spec.device)
         self._lora = Lora(self._model, spec.model.lora)
-        self._model.eval()
+        self._decoder = Decoder(self._model.eval())
+        self._head = cast(nn.Linear, self._model.get_output_embeddings())
         self._newest: Adapter | None = None
         self._loaded: Adapter | None = None
         self._digest = self._lora.export().digest
@@ -88,54 +76,35 @@ class TransformersSampler:
             )
             for request in requests
         ]
-        with torch.no_grad(), autocast(self._model):
+        with torch.inference_mode(), autocast(self._model):
             self._decode(drafts, decoding)
         return Sampled([self._member(draft) for draft in drafts], self._digest)
 
     def _decode(self, drafts: list[_Draft], decoding: Decoding) -> None:
-        prompts = list(dict.fromkeys(draft.request.prompt for draft in drafts))
-        rows = self._prefill(prompts).select([prompts.index(d.request.prompt) for d in drafts])
+        rows = self._decoder.start([draft.request.prompt for draft in drafts])
         for length in range(1, self._limit + 1):
-            tokens_B = self._draw(rows.logits_BV, drafts, decoding)
+            tokens_B = self._draw(rows.hidden_BD, drafts, decoding)
             going = [i for i, d in enumerate(drafts) if d.tokens[-1] not in self._chat.stop_ids]
             if not going or length == self._limit:
                 return
             if len(going) < len(drafts):
-                rows, tokens_B = rows.select(going), tokens_B[going]
-                drafts = [drafts[i] for i in going]
-            mask_BL = torch.nn.functional.pad(rows.mask_BL, (0, 1), value=1)
-            rows = self._forward(tokens_B[:, None], mask_BL, rows.cache)
+                rows.keep(going)
+                drafts, tokens_B = [drafts[i] for i in going], tokens_B[going]
+            rows.advance(tokens_B)
 
-    def _prefill(self, prompts: Sequence[Tokens]) -> _Rows:
-        rows = [torch.tensor(prompt, device=self._model.device) for prompt in prompts]
-        tokens_BL = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
-        return self._forward(tokens_BL.clamp(min=0), (tokens_BL >= 0).long(), cache=None)
-
-    def _forward(self, tokens_BN: Tensor, mask_BL: Tensor, cache: Cache | None) -> _Rows:
-        positions_BN = (mask_BL.cumsum(1) - 1).clamp(min=0)[:, -tokens_BN.shape[1] :]
-        output = self._model(
-            input_ids=tokens_BN,
-            attention_mask=mask_BL,
-            position_ids=positions_BN,
-            past_key_values=cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        return _Rows(output.logits[:, -1], output.past_key_values, mask_BL)
-
-    def _draw(self, logits_BV: Tensor, drafts: Sequence[_Draft], decoding: Decoding) -> Tensor:
-        masks_BW = self._constraints.next_masks([draft.matcher for draft in drafts])
-        masks_BW = None if masks_BW is None else masks_BW.to(logits_BV.device)
-        logprobs_BV = log_distribution(logits_BV, decoding, masks_BW)
+    def _draw(self, hidden_BD: Tensor, drafts: Sequence[_Draft], decoding: Decoding) -> Tensor:
+        allowed = self._constraints.next([draft.matcher for draft in drafts]).to(hidden_BD.device)
+        logits_BV = linear(hidden_BD, *allowed.rows(self._head))
+        logprobs_BV = log_distribution(logits_BV, decoding, allowed.masks_NW)
         if decoding.temperature == 0:
-            tokens_B = logprobs_BV.argmax(1)
+            columns_B = logprobs_BV.argmax(1)
         else:
             cumulative_BV = logprobs_BV.exp().cumsum(1, dtype=torch.float64)
             draws_B1 = cumulative_BV.new_tensor([[draft.random.random()] for draft in drafts])
             draws_B1 *= cumulative_BV[:, -1:]
-            tokens_B = torch.searchsorted(cumulative_BV, draws_B1, right=True)[:, 0]
-        logprobs_B = logprobs_BV.gather(1, tokens_B[:, None])[:, 0]
-        for draft, *drawn in zip(drafts, tokens_B.tolist(), logprobs_B.tolist(), strict=True):
+            columns_B = torch.searchsorted(cumulative_BV, draws_B1, right=True)[:, 0]
+        tokens_B, logprobs_B = allowed.tokens(columns_B), logprobs_BV.gather(1, columns_B[:, None])
+        for draft, *drawn in zip(drafts, tokens_B.tolist(), logprobs_B[:, 0].tolist(), strict=True):
             draft.append(*drawn)
         return tokens_B
 

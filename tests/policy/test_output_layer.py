@@ -6,11 +6,13 @@ import pytest
 import torch
 
 from ecpo_ray.policy import output_layer
+from ecpo_ray.policy.allowed import Allowed
 from ecpo_ray.policy.distribution import Decoding, log_distribution
 from ecpo_ray.policy.output_layer import token_logprobs
 
 ADDED_MEGABYTES = """
 import resource, sys, torch
+from ecpo_ray.policy.allowed import Allowed
 from ecpo_ray.policy.distribution import Decoding
 from ecpo_ray.policy.output_layer import token_logprobs
 head = torch.nn.Linear(32, 151_936, bias=False).requires_grad_(False)
@@ -18,7 +20,8 @@ hidden = torch.randn(2048, 32, requires_grad=True)
 masks = torch.full((2048, 151_936 // 32), -1, dtype=torch.int32)
 before = int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
 decoding = Decoding(0.6, float(sys.argv[1]))
-token_logprobs(hidden, head, torch.arange(2048), decoding, masks).sum().backward()
+allowed = Allowed.of(masks, 151_936)
+token_logprobs(hidden, head, torch.arange(2048), decoding, allowed).sum().backward()
 assert hidden.grad.any()
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print((int(peak.split()[1]) * 1024 - before) / 1e6)
@@ -41,9 +44,30 @@ def test_chunks_give_autograds_values_and_gradients(monkeypatch, temperature):
 
     logits = (head(hidden) / temperature).masked_fill(~allowed, -torch.inf)
     plain = logits.log_softmax(1)[range(11), tokens]
-    ours = token_logprobs(hidden, head, tokens, Decoding(temperature), bitmask(allowed))
+    ours = token_logprobs(
+        hidden, head, tokens, Decoding(temperature), Allowed.of(bitmask(allowed), 70)
+    )
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(x @ weights, hidden) for x in (ours, plain)))
+
+
+@pytest.mark.parametrize("decoding", [Decoding(0.5), Decoding(1.3, top_p=0.7)])
+def test_only_the_rows_that_a_constraint_allows_are_computed_and_nothing_changes(decoding):
+    torch.manual_seed(0)
+    head = torch.nn.Linear(16, 203).requires_grad_(False)
+    hidden, weights = torch.randn(11, 16, requires_grad=True), torch.randn(11)
+    few = torch.tensor([0, 7, 8, 31, 32, 33, 100, 150, 199, 202])
+    tokens, allowed = few[torch.arange(11) % 10], torch.zeros(11, 203, dtype=torch.bool)
+    allowed[:, few] = torch.rand(11, 10) < 0.5
+    allowed[range(11), tokens] = True
+    narrow = Allowed.of(bitmask(allowed), 203)
+    assert narrow.ids_K.tolist() == few.tolist()
+
+    whole = token_logprobs(hidden, head, tokens, decoding, Allowed(None, bitmask(allowed)))
+    head.weight[~allowed.any(0)] = torch.nan  # any use of these rows would show in the gradient
+    ours = token_logprobs(hidden, head, tokens, decoding, narrow)
+    torch.testing.assert_close(ours, whole)
+    torch.testing.assert_close(*(torch.autograd.grad(x @ weights, hidden) for x in (ours, whole)))
 
 
 def test_top_p_keeps_the_smallest_sufficient_set_and_the_sampled_token():

@@ -1,0 +1,46 @@
+"""PEFT's LoRA layers, with a forward pass that adds the adapter's term inside its product."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+
+def add_lora(
+    model: nn.Module, rank: int, alpha: float, dropout: float, targets: Sequence[str]
+) -> dict[str, nn.Parameter]:
+    """Changes `model` in place. Returns all that is not frozen, by PEFT's stored names."""
+    config = LoraConfig(
+        r=rank,
+        lora_alpha=alpha,  # type: ignore[arg-type]
+        lora_dropout=dropout,
+        target_modules=list(targets),
+    )
+    wrapped = get_peft_model(model, config)
+    for layer in lora_layers(model):
+        parts = (layer.lora_dropout, layer.lora_A, layer.lora_B)
+        own = [part["default"] for part in parts]
+        layer.forward = partial(_forward, layer.base_layer, *own, layer.scaling["default"])
+    return {
+        name.replace(".default.", "."): parameter
+        for name, parameter in wrapped.named_parameters()
+        if parameter.requires_grad
+    }
+
+
+def lora_layers(model: nn.Module) -> list[Any]:
+    return [layer for layer in model.modules() if isinstance(layer, LoraLayer)]
+
+
+def _forward(
+    base: nn.Module, dropout: nn.Module, down: nn.Linear, up: nn.Linear, scale: float, x: Tensor
+) -> Tensor:
+    """PEFT's own would also go over the output to scale and to add, and cast it twice."""
+    x_ND = x.flatten(0, -2)
+    low_NR = linear(dropout(x_ND) if dropout.training else x_ND, down.weight)
+    return torch.addmm(base(x_ND), low_NR, up.weight.T, alpha=scale).unflatten(0, x.shape[:-1])
