@@ -1,0 +1,169 @@
+"""HotpotQA: a question, up to ten passages, and the answer with the sentences that support it."""
+
+import hashlib
+import html
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, Field, ValidationInfo, field_validator
+
+from ecpo_ray.corpora.release import SourceRecord, find_files, native_split
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import parse_record, read_bytes, read_json_lines
+
+NAME = "HotpotQA"
+CREDIT = "Yang et al. (2018)"
+
+REPEATED = "repeated questions dropped"
+LOST_FACT = "supporting facts dropped for naming no sentence of the context"
+
+_COLUMNS = {"context": ("title", "sentences"), "supporting_facts": ("title", "sent_id")}
+_HELD_OUT_FIRST = ("test", "dev", "train", None)
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    title: str
+    sentences: tuple[str, ...]
+    """Each on one line. A blank one keeps its place, since facts count it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gold:
+    answer: str
+    facts: tuple[tuple[int, int], ...]
+    """The supporting sentences: a position among the passages, and one in that passage."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    question_id: str
+    text: str
+    passages: tuple[Passage, ...]
+    gold: Gold | None
+    split: str | None
+    """Train, dev or test, where the file is named for one."""
+
+
+class _Record(SourceRecord):
+    id: str | None = Field(None, validation_alias=AliasChoices("_id", "id"))
+    question: str
+    context: list[tuple[str, list[str]]]
+    answer: str | None = None
+    supporting_facts: list[tuple[str, int]] | None = None
+
+    @field_validator("context", "supporting_facts", mode="before")
+    @classmethod
+    def _as_pairs(cls, value: object, info: ValidationInfo) -> object:
+        """Hugging Face keeps two lists where the release has one list of pairs."""
+        if not isinstance(value, dict):
+            return value
+        names = _COLUMNS[str(info.field_name)]
+        first, second = map(value.get, names)
+        if not (isinstance(first, list) and isinstance(second, list) and len(first) == len(second)):
+            raise ValueError(f"give it {' and '.join(names)}, as two lists of one length")
+        return list(zip(first, second, strict=True))
+
+    @field_validator("context")
+    @classmethod
+    def _has_titles(cls, context: list[tuple[str, list[str]]]) -> list[tuple[str, list[str]]]:
+        for n, (title, _) in enumerate(context, start=1):
+            if not html.unescape(title).strip():
+                raise ValueError(f"passage {n} has no title; give it one")
+        return context
+
+    @field_validator("id")
+    @classmethod
+    def _is_one_line(cls, name: str | None) -> str | None:
+        return _one_line(name) if name else None
+
+    @field_validator("question")
+    @classmethod
+    def _is_asked(cls, text: str) -> str:
+        if not text.strip():
+            raise ValueError("this is empty; write the question")
+        return _one_line(text)
+
+
+def read_hotpotqa(source: Path) -> tuple[list[Question], Mapping[str, int]]:
+    """The questions in order of id, each once; and what was left out, with how often."""
+    notes = Counter[str]()
+    questions: dict[str, Question] = {}
+    seen = set()
+    for path in sorted(_files(source), key=lambda path: _HELD_OUT_FIRST.index(native_split(path))):
+        for line, value in _read_parquet(path) if _is_parquet(path) else read_json_lines(path):
+            record = parse_record(value, _Record, path, line)
+            name = record.id or _fingerprint(record)
+            if name in questions and questions[name].text != record.question:
+                problem = f"another question has the id {name!r}; rename one of the two"
+                raise InputError(problem, path, line, "_id" if "_id" in value else "id")
+            if name in questions or _fingerprint(record) in seen:
+                notes[REPEATED] += 1
+                continue
+            seen.add(_fingerprint(record))
+            passages = tuple(
+                Passage(_one_line(html.unescape(title)), tuple(map(_one_line, sentences)))
+                for title, sentences in record.context
+            )
+            gold = _gold(record, notes)
+            questions[name] = Question(name, record.question, passages, gold, native_split(path))
+    if not questions:
+        raise InputError(f"there are no questions here; name a {NAME} file", source)
+    return [questions[name] for name in sorted(questions)], +notes
+
+
+def _files(source: Path) -> list[Path]:
+    """By name, which puts a question's distractor context before its fullwiki one."""
+    for folder in (source / "distractor", source):
+        if shards := sorted(filter(_is_parquet, folder.glob("[!.]*"))):
+            return shards
+    return find_files(
+        source,
+        lambda path: path.name.lower().startswith("hotpot"),
+        lambda path: not path.name.startswith("dataset_info"),
+        expected="JSON or Parquet file",
+    )
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
+def _read_parquet(path: Path) -> Iterator[tuple[int, Any]]:
+    """A row's number stands for its line."""
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.read_table(pyarrow.BufferReader(read_bytes(path)))
+    except (pyarrow.ArrowException, OSError):
+        problem = "this is not whole Parquet; download it again, with Git LFS if it is a clone"
+        raise InputError(problem, path) from None
+    return enumerate((row for batch in table.to_batches() for row in batch.to_pylist()), start=1)
+
+
+def _gold(record: _Record, notes: Counter[str]) -> Gold | None:
+    if not (answer := _one_line(record.answer or "")):
+        return None
+    places = {
+        (title, s): (p, s)
+        for p, (title, sentences) in enumerate(record.context)
+        for s, sentence in enumerate(sentences)
+        if sentence.strip()
+    }
+    facts = dict.fromkeys(record.supporting_facts or ())
+    notes[LOST_FACT] += sum(fact not in places for fact in facts)
+    return Gold(answer, tuple(places[fact] for fact in facts if fact in places))
+
+
+def _fingerprint(record: _Record) -> str:
+    """The id of a question that came without one. No label is in it."""
+    titles = sorted(title for title, _ in record.context)
+    return hashlib.sha256(ascii((record.question, titles)).encode()).hexdigest()[:24]
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

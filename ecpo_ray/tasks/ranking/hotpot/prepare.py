@@ -1,0 +1,119 @@
+"""`ecpo prepare hotpotqa`: a question becomes a window of an ordinary ranking data set."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ecpo_ray.corpora.hotpotqa import CREDIT, NAME, Question, read_hotpotqa
+from ecpo_ray.corpora.model import Document
+from ecpo_ray.errors import InputError
+from ecpo_ray.tasks.ranking.hotpot import roster
+from ecpo_ray.tasks.ranking.hotpot.context import Context, Sentence
+from ecpo_ray.tasks.ranking.hotpot.gold import gold_chain, positive
+from ecpo_ray.tasks.ranking.hotpot.skeleton import TWO_HOP
+from ecpo_ray.tasks.ranking.layout import SPLITS
+from ecpo_ray.tasks.ranking.manifest import Manifest
+from ecpo_ray.tasks.ranking.prepare.maps import Maps
+from ecpo_ray.tasks.ranking.prepare.splits import split_documents
+from ecpo_ray.tasks.ranking.prepare.windows import DocumentGroup, LabelledWindow
+from ecpo_ray.tasks.ranking.prepare.writer import require_replaceable, write_dataset
+from ecpo_ray.tasks.ranking.window import Trajectory, Window
+
+NOTHING_TO_RANK = "questions dropped for having fewer than two candidates"
+UNLABELLED = "questions with no answer, which can be ranked but not scored"
+
+_NO_SPLIT = ""
+
+
+def prepare_hotpotqa(source: Path, out: Path, seed: int) -> list[str]:
+    """Write the data set, and return the lines that tell what became of the source."""
+    require_replaceable(out)
+    questions, notes = read_hotpotqa(source)
+    splits, rule = _split(questions, seed)
+    built = (_window(question, splits[question.question_id]) for question in questions)
+    windows = [item for item in built if len(item.window.roster) > 1]
+    if not windows:
+        raise InputError("no question has two candidates; give each one its context", source)
+    settings = {
+        "roster_size": roster.ROSTER_SIZE,
+        "bridges": roster.BRIDGES,
+        "sentences_an_answer": roster.SENTENCES_AN_ANSWER,
+    }
+    manifest = Manifest(
+        source=NAME,
+        credit=CREDIT,
+        events="extractor",
+        seed=seed,
+        settings={"splits": rule, "extractor": "rules", **settings},
+    )
+    write_dataset(out, windows, Maps(NAME, {}, {}), manifest)
+
+    counts = Counter({"distinct questions": len(questions), **notes})
+    counts[NOTHING_TO_RANK] = len(questions) - len(windows)
+    counts[UNLABELLED] = sum(not item.labelled for item in windows)
+    return [
+        f"{NAME}, by {CREDIT}",
+        f"  splits: {rule}",
+        *(f"  {what}: {count:,}" for what, count in counts.items() if count),
+        *_coverage([item for item in windows if item.labelled]),
+    ]
+
+
+def _split(questions: Sequence[Question], seed: int) -> tuple[Mapping[str, str], str]:
+    """The release's test file has no answers, so beside labelled files it cannot be the test."""
+    names = [question.question_id for question in questions]
+    labelled = [Document(q.question_id, q.text, (), q.text, q.split) for q in questions if q.gold]
+    if not labelled:
+        return dict.fromkeys(names, "test"), "no question has an answer, so all are in test"
+    drawn = split_documents(labelled, seed)
+    rule = drawn.rule.replace("articles", "questions").replace("documents", "questions")
+    if len(labelled) < len(questions):
+        rule += "; questions with no answer are in no split"
+    places = {one.doc_id: split for split, members in drawn.documents.items() for one in members}
+    return dict.fromkeys(names, _NO_SPLIT) | places, rule
+
+
+def _window(question: Question, split: str) -> LabelledWindow:
+    name = question.question_id
+    texts = {f"{name}.q": question.text}
+    for p, passage in enumerate(question.passages):
+        texts[f"{name}.{p}"] = "\n".join([passage.title, *passage.sentences])
+    context = Context(texts, texts)
+    lengths = {doc_id: len(text) for doc_id, text in texts.items()}
+    window = Window(name, TWO_HOP, lengths, roster.answer_trajectories(context))
+    documents = tuple(Document(doc_id, text, (), name) for doc_id, text in texts.items())
+    group = DocumentGroup(name, split, documents, (TWO_HOP,))
+
+    chains: dict[str, Trajectory] = {}
+    if question.gold and (answer := positive(window.roster, question.gold.answer)):
+        sentences = _by_place(question, context)
+        chains[answer] = gold_chain(context, answer, [sentences[f] for f in question.gold.facts])
+    return LabelledWindow(window, group, chains, labelled=question.gold is not None)
+
+
+def _by_place(question: Question, context: Context) -> dict[tuple[int, int], Sentence]:
+    places = (
+        (p, s)
+        for p, passage in enumerate(question.passages)
+        for s, sentence in enumerate(passage.sentences)
+        if sentence
+    )
+    return dict(zip(places, context.sentences, strict=True))
+
+
+def _coverage(windows: Sequence[LabelledWindow]) -> Iterator[str]:
+    for split in (*SPLITS, "all"):
+        if members := [item for item in windows if split in (item.group.split, "all")]:
+            held, citable = sum(bool(m.chains) for m in members), sum(map(_is_citable, members))
+            yield (
+                f"  {split}: the roster holds the gold answer for {held:,} of {len(members):,} "
+                f"({held / len(members):.1%}), with both gold sentences for {citable:,}"
+            )
+
+
+def _is_citable(item: LabelledWindow) -> bool:
+    for answer, chain in item.chains.items():
+        offered = {(e.trigger, s) for e in item.window.trajectories[answer] for s in e.stages}
+        if chain and offered >= {(gold.trigger, *gold.stages) for gold in chain}:
+            return True
+    return False
