@@ -69,7 +69,7 @@ def cases(candidates: int, events: int, windows: int) -> list[Case]:
 
 
 def fast(window: Window, texts: Sequence[str]) -> list[float]:
-    rewards = evidence_rewards(window, list(map(parse_text, texts)), SETTINGS, RewardSettings())
+    rewards = evidence_rewards(window, map(parse_text, texts), SETTINGS, RewardSettings())
     return [reward.cycle for reward in rewards]
 
 

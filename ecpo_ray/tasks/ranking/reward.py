@@ -1,6 +1,6 @@
 """The evidence-coupled reward (ECPO eq. 12 to 16), less the KL term, which the engine adds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -61,7 +61,7 @@ class EvidenceReward:
 
 def evidence_rewards(
     window: Window,
-    answers: Sequence[Mapping[str, Any] | None],
+    answers: Iterable[Mapping[str, Any] | None],
     verifier: VerifierSettings,
     settings: RewardSettings,
 ) -> list[EvidenceReward]:

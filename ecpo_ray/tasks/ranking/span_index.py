@@ -29,7 +29,7 @@ class Trace:
     """For each roster position that the citation is traceable to."""
 
 
-_Mention = tuple[int, tuple[int, tuple[str, ...], str | None, bool]]
+_Mention = tuple[int, int, tuple[str, ...], str | None, bool]
 """A roster position and the fields of a Hit, which is made only for what is cited."""
 
 
@@ -53,9 +53,9 @@ class SpanIndex:
         hits: dict[int, list[Hit]] = {}
         if doc_id in self._intervals and is_inside(citation, self._doc_lengths):
             for interval in self._rule(self._intervals[doc_id], start, end, self._overlap):
-                for candidate, fields in self._mentions[doc_id][interval]:
-                    if fields[2] in (None, role):
-                        hits.setdefault(candidate, []).append(Hit._make(fields))
+                for candidate, t, stages, its_role, own in self._mentions[doc_id][interval]:
+                    if its_role is None or its_role == role:
+                        hits.setdefault(candidate, []).append(Hit(t, stages, its_role, own))
         trace = self._known[citation] = Trace(hits)
         return trace
 
@@ -65,9 +65,9 @@ def _mentions_by_place(window: Window) -> Mapping[str, Mapping[Interval, Sequenc
     for c, (candidate, trajectory) in enumerate(window.trajectories.items()):
         for t, event in enumerate(trajectory):
             span, stages = event.trigger, event.stages
-            mentions[span.doc_id][span.start, span.end].append((c, (t, stages, None, False)))
+            mentions[span.doc_id][span.start, span.end].append((c, t, stages, None, False))
             for argument in event.arguments:
                 span = argument.span
-                fields = t, stages, argument.role, argument.entity_id == candidate
-                mentions[span.doc_id][span.start, span.end].append((c, fields))
+                mention = c, t, stages, argument.role, argument.entity_id == candidate
+                mentions[span.doc_id][span.start, span.end].append(mention)
     return mentions

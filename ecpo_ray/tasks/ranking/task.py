@@ -42,7 +42,8 @@ class RankingVerifier:
 
     def __call__(self, dealt: Deal, texts: Sequence[str]) -> Verdict:
         settings = self.settings
-        answers = [_FORMATS[settings.format].read(dealt, text) for text in texts]
+        # One at a time: a whole group's parsed objects would keep the garbage collector busy.
+        answers = (_FORMATS[settings.format].read(dealt, text) for text in texts)
         earned = evidence_rewards(dealt.window, answers, settings.verifier, settings.reward)
         return Verdict(
             rewards={
