@@ -24,7 +24,7 @@ def evaluate(
         list[str] | None,
         typer.Argument(metavar="[key=value]...", help="Settings, such as verifier.margin=0.05."),
     ] = None,
-    verifier: Annotated[str, typer.Option(metavar="a", help="The verifier to score with.")] = "a",
+    verifier: Annotated[str, typer.Option(metavar="a|b", help="The verifier to score with.")] = "a",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     per_window: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write each window's metrics here.")
@@ -36,16 +36,16 @@ def evaluate(
     from ecpo_ray.runs.fetching import fetched
     from ecpo_ray.tasks.ranking import evaluation
     from ecpo_ray.tasks.ranking.dataset import load_dataset
+    from ecpo_ray.tasks.ranking.verifiers import VERIFIERS, verifier_letter, verifier_title
 
-    if verifier.lower() != "a":
-        problem = f"this release has no verifier {verifier!r}, only Verifier-A; use --verifier a"
-        raise InputError(problem)
+    letter = verifier_letter(verifier)
     if per_window is not None and per_window.resolve() == predictions.resolve():
         raise InputError("--per-window would overwrite the predictions; name another", per_window)
-    settings = _verifier_settings(changes or [])
+    changed = _changed_values(changes or [])
     with fetched(data) as folder:
         dataset = load_dataset(folder)
         answers = evaluation.read_predictions(predictions, dataset)
+        settings = _with_values(VERIFIERS[letter](dataset), changed)
         result = evaluation.evaluate(dataset, split, answers, settings)
 
     if per_window is not None:
@@ -60,19 +60,18 @@ def evaluate(
             "windows": count,
             "missing": result.missing,
             "provenance": dataset.provenance,
-            "verifier": {"name": "a", **settings.model_dump()},
+            "verifier": {"name": letter, **settings.model_dump()},
         }
         print(json.dumps({**result.means, **context}))
     else:
         print(metrics_table({split: result.means}), end="\n\n")
         print(f"Windows: {count}. Missing from the predictions, and scored zero: {result.missing}.")
-        print(" ".join(["Scored by Verifier-A", *(["with", *changes] if changes else [])]) + ".")
+        title = verifier_title(letter)
+        print(" ".join(["Scored by", title, *(["with", *changes] if changes else [])]) + ".")
         print(dataset.provenance)
 
 
-def _verifier_settings(changes: list[str]) -> "VerifierSettings":
-    from pydantic import ValidationError
-
+def _changed_values(changes: list[str]) -> dict[str, str]:
     from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 
     names = {f"verifier.{name}": name for name in VerifierSettings.model_fields}
@@ -85,8 +84,14 @@ def _verifier_settings(changes: list[str]) -> "VerifierSettings":
             [nearest] = get_close_matches(key, names, n=1, cutoff=0)
             raise InputError(f"there is no such setting; did you mean {nearest}?", field=key)
         values[names[key]] = value
+    return values
+
+
+def _with_values(settings: "VerifierSettings", values: dict[str, str]) -> "VerifierSettings":
+    from pydantic import ValidationError
+
     try:
-        return VerifierSettings.model_validate(values)
+        return settings.model_validate(settings.model_dump() | values)
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{first['msg'].lower()}, but it is {first['input']!r}"

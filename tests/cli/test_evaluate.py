@@ -173,11 +173,20 @@ def test_verifier_settings_can_be_changed_and_are_reported(evaluate, threshold, 
     assert change in evaluate(lines, change)
 
 
+def test_verifier_b_has_its_own_weights_and_takes_changes_too(evaluate):
+    """Ann's bundle scores 0.80 there."""
+    lines, stricter = [{"window_id": "w1"} | ANSWER], "verifier.threshold=0.8"
+    report = json.loads(evaluate(lines, "--json", "--verifier", "B", stricter))
+    assert (report["vcert_ndcg"], report["verifier"]["name"]) == (0.25, "b")
+    assert "Scored by Verifier-B." in evaluate(lines, "--verifier", "b")
+    assert "paper's thresholds" in evaluate(lines, "--verifier", "b", messages=True)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--verifier", "b"], "use --verifier a"),
-        (["--verifier", "c"], "use --verifier a"),
+        (["--verifier", "c"], "two verifiers, and 'c' is neither; use --verifier a or"),
+        (["--verifier", "b", "verifier.prec_weight=0.1"], "field verifier.prec_weight"),
         (["margin=0"], "did you mean verifier.margin?"),
         (["verifier.margin"], "write key=value"),
         (["verifier.overlap=1"], "field verifier.overlap: input should be less than 1"),

@@ -30,9 +30,16 @@ def certificate(window: Window, candidate: str, events: Sequence[Event | None]) 
 
 def standard_chain(skeleton: Skeleton, candidate: str, events: Sequence[Event | None]) -> Chain:
     return tuple(
-        NULL_STEP if event is None else _standard_evidence(step, candidate, event)
+        NULL_STEP if event is None else standard_evidence(step, candidate, event)
         for step, event in zip(skeleton.steps, events, strict=True)
     )
+
+
+def chain_at(window: Window, candidate: str, positions: Sequence[int | None]) -> Chain:
+    """From a position in the candidate's trajectory, or None, a step."""
+    trajectory = window.trajectories[candidate]
+    events = [None if t is None else trajectory[t] for t in positions]
+    return standard_chain(window.skeleton, candidate, events)
 
 
 def bundle_of(chain: Chain) -> Bundle:
@@ -57,7 +64,7 @@ def cite(span: Span, role: str | None = None) -> Citation:
     return Citation(span.doc_id, span.start, span.end, role)
 
 
-def _standard_evidence(step: Step, candidate: str, event: Event) -> StepEvidence:
+def standard_evidence(step: Step, candidate: str, event: Event) -> StepEvidence:
     """ECPO appendix D: the trigger, and the shortest, then earliest, mention of each role."""
     citations = [cite(event.trigger)]
     for role in dict.fromkeys(step.required_roles):

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.ranking.aligner import AlignerSettings, align, match_score
 from ecpo_ray.tasks.ranking.assignment import earliest_optimum
 from ecpo_ray.tasks.ranking.cycle_search import CycleSearch
 from ecpo_ray.tasks.ranking.dataset import RankingData
-from ecpo_ray.tasks.ranking.evidence import Chain, standard_chain, to_json
+from ecpo_ray.tasks.ranking.evidence import Chain, chain_at, to_json
 from ecpo_ray.tasks.ranking.reward_model import RewardModel, RewardModelSettings, fit_reward_model
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 from ecpo_ray.tasks.ranking.window import Window
@@ -21,23 +22,30 @@ Ranker = Callable[[Window, RewardModel, VerifierSettings], dict[str, Any]]
 def rm_align(window: Window, model: RewardModel, verifier: VerifierSettings) -> dict[str, Any]:
     """The paper's RM-only+Align: each candidate cites its aligned events."""
     ranking = _ranking(window, model)
-    return _answer(window, ranking, [_aligned(window, c, model.aligner) for c in ranking])
+    return ranked_answer(window, ranking, [_aligned(window, c, model.aligner) for c in ranking])
 
 
 def rm_det(window: Window, model: RewardModel, verifier: VerifierSettings) -> dict[str, Any]:
     """The paper's RM-only+Det: each candidate cites its fullest valid chain, in any order."""
     ranking = _ranking(window, model)
-    return _answer(window, ranking, [_fullest(window, c, model.aligner) for c in ranking])
+    return ranked_answer(
+        window, ranking, [fullest_chain(window, c, model.aligner) for c in ranking]
+    )
 
 
 def rm_cycle(window: Window, model: RewardModel, verifier: VerifierSettings) -> dict[str, Any]:
     """A search against the verifier itself, which starts from the other two rankers' evidence."""
     ranking = _ranking(window, model)
-    known = [[build(window, c, model.aligner) for c in ranking] for build in (_aligned, _fullest)]
-    return _answer(window, ranking, CycleSearch(window, verifier).improve(ranking, known))
+    return ranked_answer(window, ranking, searched_chains(window, ranking, model.aligner, verifier))
 
 
 RANKERS: Mapping[str, Ranker] = {"rm-align": rm_align, "rm-det": rm_det, "rm-cycle": rm_cycle}
+
+
+def ranker_named(method: str) -> Ranker:
+    if method not in RANKERS:
+        raise InputError(f"there is no method {method!r}; use one of {', '.join(RANKERS)}")
+    return RANKERS[method]
 
 
 def reward_model_for(data: RankingData, settings: RewardModelSettings, seed: int) -> RewardModel:
@@ -55,12 +63,19 @@ def _ranking(window: Window, model: RewardModel) -> list[str]:
     return sorted(window.roster, key=lambda candidate: -scores[candidate])[: window.k]
 
 
+def searched_chains(
+    window: Window, ranking: Sequence[str], aligner: AlignerSettings, verifier: VerifierSettings
+) -> list[Chain]:
+    known = [[build(window, c, aligner) for c in ranking] for build in (_aligned, fullest_chain)]
+    return CycleSearch(window, verifier).improve(ranking, known)
+
+
 def _aligned(window: Window, candidate: str, aligner: AlignerSettings) -> Chain:
     alignment = align(window.skeleton, candidate, window.trajectories[candidate], aligner)
-    return _chain_at(window, candidate, alignment.positions)
+    return chain_at(window, candidate, alignment.positions)
 
 
-def _fullest(window: Window, candidate: str, aligner: AlignerSettings) -> Chain:
+def fullest_chain(window: Window, candidate: str, aligner: AlignerSettings) -> Chain:
     """The most steps with distinct events; then the best roles; then the aligner's own choices."""
     steps, trajectory = window.skeleton.steps, window.trajectories[candidate]
     aligned = align(window.skeleton, candidate, trajectory, aligner).positions
@@ -73,16 +88,10 @@ def _fullest(window: Window, candidate: str, aligner: AlignerSettings) -> Chain:
         }
         for step, preferred in zip(steps, aligned, strict=True)
     ]
-    return _chain_at(window, candidate, earliest_optimum(rows))
+    return chain_at(window, candidate, earliest_optimum(rows))
 
 
-def _chain_at(window: Window, candidate: str, positions: Sequence[int | None]) -> Chain:
-    trajectory = window.trajectories[candidate]
-    events = [None if t is None else trajectory[t] for t in positions]
-    return standard_chain(window.skeleton, candidate, events)
-
-
-def _answer(window: Window, ranking: list[str], chains: Sequence[Chain]) -> dict[str, Any]:
+def ranked_answer(window: Window, ranking: list[str], chains: Sequence[Chain]) -> dict[str, Any]:
     return {
         "window_id": window.window_id,
         "topk": ranking,

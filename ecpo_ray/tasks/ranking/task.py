@@ -1,9 +1,14 @@
 """ECPO as a Task: what the engine trains, verifies and scores."""
 
+import json
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import ValidationInfo, field_validator
 
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Task, Verdict
@@ -20,8 +25,12 @@ from ecpo_ray.tasks.ranking.reward_model import RewardModel, RewardModelSettings
 from ecpo_ray.tasks.ranking.showcase import showcase
 from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.verifier_b import VerifierBSettings
+from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
+from ecpo_ray.tasks.ranking.window import Window
 
 _FORMATS: Mapping[str, OutputFormat] = {"pointer": PointerFormat(), "json": JsonFormat()}
+_OF_ANY_VERIFIER = {"validator_overlap", "all_edges"}
 
 
 class RankingSettings(Settings):
@@ -31,9 +40,21 @@ class RankingSettings(Settings):
     """Decode under a grammar of the format and of the window's own names."""
     reward: RewardSettings = RewardSettings()
     reward_model: RewardModelSettings = RewardModelSettings()
+    reward_verifier: Literal["a", "b"] = "a"
+    """The verifier that gives the reward, selects the adapter and scores the run's summary.
+    With `b`, which is calibrated on the train split, the policy is the paper's ECPO-B."""
     verifier: VerifierSettings = VerifierSettings()
     synthetic: SyntheticSettings | None = None
     """The corpus to generate when the recipe names no `data`."""
+
+    @field_validator("verifier")
+    @classmethod
+    def _has_effect(cls, verifier: VerifierSettings, info: ValidationInfo) -> VerifierSettings:
+        changed = verifier.model_dump(exclude_defaults=True, exclude=_OF_ANY_VERIFIER)
+        if changed and info.data.get("reward_verifier") == "b":
+            problem = f"{next(iter(changed))} is Verifier-A's, and reward_verifier is b"
+            raise ValueError(f"{problem}; leave out one of the two")
+        return verifier
 
 
 @dataclass(frozen=True)
@@ -80,6 +101,24 @@ class RankingTask(Task[Deal]):
         self.reward_weights = settings.reward.weights
         self.data_digest = self._data.digest
         self.provenance = self._data.provenance
+        if settings.reward_verifier == "b":
+            self.method = "ECPO-B"
+            self.provenance += " The run's own scores are Verifier-B's, which gave its reward."
+
+    @cached_property
+    def _verifier(self) -> VerifierSettings:
+        """Calibrated only once it is needed, and only if `restore` has not brought it back."""
+        settings = self._settings
+        if settings.reward_verifier == "a":
+            return settings.verifier
+        shared = settings.verifier.model_dump(include=_OF_ANY_VERIFIER)
+        return VERIFIERS[settings.reward_verifier](self._data).model_copy(update=shared)
+
+    def with_windows(self, windows: Sequence[Window]) -> Self:
+        """The same task on altered copies of its windows, for an audit to rank again."""
+        altered = copy(self)
+        altered._data = replace(self._data, windows={w.window_id: w for w in windows})
+        return altered
 
     @classmethod
     def write_synthetic_data(cls, settings: RankingSettings, folder: Path) -> None:
@@ -97,10 +136,16 @@ class RankingTask(Task[Deal]):
 
     def fit(self, seed: int) -> str:
         self._model = reward_model_for(self._data, self._settings.reward_model, seed)
-        return self._model.model_dump_json(indent=2)
+        if self._settings.reward_verifier == "a":
+            return self._model.model_dump_json(indent=2)
+        calibrated = {"verifier_b": self._verifier.model_dump()}
+        return json.dumps(self._model.model_dump() | calibrated, indent=2)
 
     def restore(self, fitted: str) -> None:
-        self._model = RewardModel.model_validate_json(fitted)
+        stored = json.loads(fitted)
+        if "verifier_b" in stored:
+            self._verifier = VerifierBSettings.model_validate(stored.pop("verifier_b"))
+        self._model = RewardModel.model_validate(stored)
 
     def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Deal]:
         window = self._data.windows[example_id]
@@ -122,10 +167,10 @@ class RankingTask(Task[Deal]):
         # Ties go to the earlier line of the prompt: the roster's order is hidden from the policy.
         in_dealt_order = {name: dealt.window.trajectories[name] for name in dealt.names}
         window = replace(dealt.window, trajectories=in_dealt_order)
-        return self._format.write(dealt, rm_align(window, self._model, self._settings.verifier))
+        return self._format.write(dealt, rm_align(window, self._model, self._verifier))
 
     def verifier(self) -> RankingVerifier:
-        return RankingVerifier(self._settings)
+        return RankingVerifier(self._settings.model_copy(update={"verifier": self._verifier}))
 
     def scorer(self) -> RankingScorer:
         return RankingScorer(self._model, self._settings.reward)
@@ -136,16 +181,16 @@ class RankingTask(Task[Deal]):
 
     def evaluate(self, split: str, predictions: Sequence[Prediction]) -> Mapping[str, float]:
         answers = {prediction["window_id"]: prediction for prediction in predictions}
-        return evaluate(self._data, split, answers, self._settings.verifier).means
+        return evaluate(self._data, split, answers, self._verifier).means
 
     def baselines(self, split: str) -> Mapping[str, Sequence[Prediction]]:
         windows = self._data.split(split)
         return {
-            name: [ranker(window, self._model, self._settings.verifier) for window in windows]
+            name: [ranker(window, self._model, self._verifier) for window in windows]
             for name, ranker in RANKERS.items()
         }
 
     def showcase(self, predictions: Sequence[Prediction]) -> str:
         first = predictions[0]
         window = self._data.windows[first["window_id"]]
-        return showcase(self._data, window, first, self._settings.verifier)
+        return showcase(self._data, window, first, self._verifier)

@@ -1,4 +1,7 @@
-"""Verifier-A: how well stripped evidence supports each candidate (ECPO section 4.2)."""
+"""How well stripped evidence supports each candidate (ECPO section 4.2).
+
+`VerifierSettings` makes this Verifier-A, and `verifier_b.py` has the settings that make it B.
+"""
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
@@ -36,6 +39,10 @@ class VerifierSettings(Settings):
     all_edges: bool = False
     """Let a bundle go to any candidate that reaches the threshold, not only to its best.
     A Target can then be certified with the Agent's evidence."""
+
+    def span_index(self, window: Window) -> SpanIndex:
+        """Under this verifier's rule for what a citation matches."""
+        return SpanIndex(window, self.overlap)
 
 
 class Support(NamedTuple):
@@ -77,7 +84,7 @@ class Verifier:
         self._skeleton = window.skeleton
         self._roster_size = len(window.trajectories)
         self._required_roles = sum(len(set(s.required_roles)) for s in window.skeleton.steps)
-        self._index = SpanIndex(window, settings.overlap)
+        self._index = settings.span_index(window)
         unrelated = self._support({}, 0), self._support({}, 1)
         self._unrelated = [(support, support.score(settings)) for support in unrelated]
         """What a candidate that no citation leads to gets: of an empty bundle, and of any other."""
