@@ -2,14 +2,21 @@
 
 import asyncio
 import os
+from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
 
 from ecpo_ray.errors import RunError
+from ecpo_ray.runs.devices import host_memory
 from ecpo_ray.runs.live import Whereabouts
+
+T = TypeVar("T")
+
+_SPARE = 0.01
+"""Added to a renewed deadline, so that not every answer has to renew all the others."""
 
 Handle = Any
 """A Ray actor. Its methods are made at run time."""
@@ -28,6 +35,9 @@ class Actor:
             pid=os.getpid(),
             gpus=[str(gpu) for gpu in ray.get_gpu_ids()],
         )
+
+    def peak_memory(self) -> int | None:
+        return host_memory()
 
 
 class ActorFailed(Exception):
@@ -64,9 +74,11 @@ async def reply(
             line[timer] = now()
             try:
                 result = await call
+                due = now() + deadline.seconds
                 for other, sent in line.items():
-                    if line[timer] < sent + deadline.seconds and not other.expired():
-                        other.reschedule(now() + deadline.seconds)
+                    short = not other.expired() and (other.when() or due) < due
+                    if short and line[timer] < sent + deadline.seconds:
+                        other.reschedule(due + _SPARE * deadline.seconds)
                 return result
             finally:
                 del line[timer]
@@ -83,3 +95,15 @@ async def reply(
     except TimeoutError:
         limit = f"timeouts.{deadline.key} ({deadline.seconds:g} s)"
         raise ActorFailed(f"{who} did not answer within {limit}") from None
+
+
+async def all_or_none(*works: Awaitable[T]) -> list[T]:
+    """Fails with the first that does, and leaves none of the others running."""
+    tasks = [asyncio.ensure_future(work) for work in works]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        if unfinished := [task for task in tasks if not task.done()]:
+            for task in unfinished:
+                task.cancel()
+            await asyncio.gather(*unfinished, return_exceptions=True)

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 import ray
+import torch
 
 from actors.calls import Reference
 from actors.dispatch import Worker
@@ -15,6 +16,7 @@ from actors.pool import Pool
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.distribution import GREEDY, Decoding
+from ecpo_ray.policy.process import peak_memory
 from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
 from ecpo_ray.rl.groups import Member
 from ecpo_ray.rl.stream import GroupFailed
@@ -25,6 +27,7 @@ CALLS_AT_ONCE = {"transformers": 1, "vllm": 64}
 
 class Generator(ModelActor):
     async def start(self, spec: SamplerSpec, model: ShippedModel) -> None:
+        self._spec = spec
         self._sampler = open_sampler(replace(spec, model=self._fetch(model)))
 
     async def load(self, adapter: Adapter) -> None:
@@ -50,6 +53,12 @@ class Generator(ModelActor):
         sampled = await self._sampler.sample(requests, GREEDY)
         return sampled.digest, [member.answer for member in sampled.members]
 
+    def peak_memory(self) -> int | None:
+        """On a GPU, vLLM takes its whole share at the start, and in another process."""
+        if self._spec.backend == "vllm":
+            return None if self._spec.device == "cuda" else super().peak_memory()
+        return peak_memory(torch.device(self._spec.device))
+
     async def close(self) -> None:
         """vLLM has processes and files of its own to clear away."""
         self._sampler.close()
@@ -62,12 +71,28 @@ class Drawn:
     version: int
 
 
-@dataclass(eq=False)
+class Stored(Adapter):
+    """An adapter that the object store has already, so that publishing it copies nothing."""
+
+    def __init__(self, adapter: Adapter, reference: Reference) -> None:
+        vars(self).update(vars(adapter))
+        self.reference = reference
+
+
 class _Publication:
-    reference: Reference
-    digest: str
-    version: int
-    next: "_Publication | None" = None
+    def __init__(self, adapter: Adapter, version: int) -> None:
+        self._adapter: Adapter | None = adapter
+        self.reference = adapter.reference if isinstance(adapter, Stored) else ray.put(adapter)
+        self.digest, self.version = adapter.digest, version
+        self.next: _Publication | None = None
+
+    def store_again(self) -> None:
+        """From the driver's copy, as the first was on the learner's node."""
+        self.reference = ray.put(self._adapter)
+
+    def give_way(self, to: "_Publication") -> None:
+        """A slow call keeps this record and all later ones, but must not keep their weights."""
+        self.next, self._adapter, self.reference = to, None, None
 
     def version_of(self, digest: str) -> int:
         """For a generator that had acknowledged this publication, and may have had later ones."""
@@ -94,9 +119,9 @@ class Generators:
 
     def publish(self, adapter: Adapter, version: int) -> None:
         """Every later call samples from this adapter, or from a newer one."""
-        publication = _Publication(ray.put(adapter), adapter.digest, version)
+        publication = _Publication(adapter, version)
         if self._latest is not None:
-            self._latest.next = publication
+            self._latest.give_way(publication)
         self._latest = publication
         self.pool.load(publication)
 

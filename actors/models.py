@@ -9,8 +9,9 @@ from pathlib import Path
 
 from actors.calls import Actor
 from ecpo_ray.policy import hub
-from ecpo_ray.policy.settings import TINY, ModelSettings
+from ecpo_ray.policy.settings import TINY, Device, ModelSettings
 from ecpo_ray.quiet import quieten_libraries
+from ecpo_ray.runs.devices import Processor, identify
 from ecpo_ray.runs.preflight import Job
 from ecpo_ray.scratch import Scratch
 
@@ -30,6 +31,9 @@ class ShippedModel:
 class ModelActor(Actor):
     def fingerprint(self) -> str:
         return hub.fingerprint(self._model.name, self._model.revision)
+
+    def device(self, kind: Device, peak: float | None) -> Processor:
+        return identify(kind, peak)
 
     def _fetch(self, shipped: ShippedModel) -> ModelSettings:
         """The settings under which this node has the model."""

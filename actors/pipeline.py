@@ -1,12 +1,14 @@
 """One group's way from an example to its rewards. It moves on as soon as each stage ends."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from actors.calls import InputLost
 from actors.generator import Drawn
+from actors.packing import Packed
 from actors.scorer import CLASSIFIER
 from actors.team import Team
 from ecpo_ray.errors import RunError
@@ -30,19 +32,41 @@ class Pipeline:
         self._weights = dict(job.task.reward_weights)
         if recipe.scorer.classifier:
             self._weights[CLASSIFIER] = recipe.scorer.classifier_weight
+        self._next = 0
+        self._ahead: dict[int, Posed] = {}
 
     def launch(self, indices: Sequence[int]) -> list[Awaitable[Outcome]]:
         """Start the groups at these places in the order of examples."""
         size = self._job.recipe.generators.groups_per_call
+        self._next = max([self._next, *(index + 1 for index in indices)])
         groups: list[Awaitable[Outcome]] = []
         for first in range(0, len(indices), size):
-            posed = {index: self._pose(index) for index in indices[first : first + size]}
+            posed = {index: self._posed(index) for index in indices[first : first + size]}
             call = asyncio.ensure_future(self._sample_together(*posed.values()))
             groups += [self._follow(*one, call, place) for place, one in enumerate(posed.items())]
         return groups
 
     async def deliver(self, batch: Sequence[Outcome]) -> list[int]:
         return await self._team.learner.receive(batch)
+
+    @contextmanager
+    def posing_ahead(self) -> Iterator[None]:
+        """While the learner works, pose the groups that its update will let in."""
+
+        async def pose() -> None:
+            with suppress(Exception):  # it is raised again if the group is ever launched
+                for index in range(self._next, self._next + self._rl.groups_per_step):
+                    self._ahead[index] = self._posed(index)
+                    await asyncio.sleep(0)
+
+        posing = asyncio.create_task(pose())
+        try:
+            yield
+        finally:
+            posing.cancel()
+
+    def _posed(self, index: int) -> Posed:
+        return self._ahead.pop(index, None) or self._pose(index)
 
     def _pose(self, index: int) -> Posed:
         seed = derive_seed(self._job.recipe.seed, "rl", index)
@@ -74,7 +98,8 @@ class Pipeline:
 
     async def _judge(self, index: int, posed: Posed, drawn: Drawn) -> Outcome:
         team, problem = self._team, posed.problem
-        verdict: Verdict = await team.verifiers.call("verify", problem.context, drawn.members)
+        context = Packed(problem.context)
+        verdict: Verdict = await team.verifiers.call("verify", context, drawn.members)
 
         retried = 0
         for attempt in range(1, self._rl.retries + 1):
@@ -84,11 +109,9 @@ class Pipeline:
                 break
             retried += len(invalid)
             drawn = await team.generators.resample(drawn, invalid, self._decoding)
-            verdict = await team.verifiers.call("verify", problem.context, drawn.members)
+            verdict = await team.verifiers.call("verify", context, drawn.members)
 
-        scores = await team.scorer.call(
-            "score", problem.context, problem.prompts, drawn.members, verdict
-        )
+        scores = await team.scorer.call("score", context, problem.prompts, drawn.members, verdict)
         return Outcome(
             index=index,
             posed=posed,

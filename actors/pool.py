@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import ray
 
-from actors.calls import ActorDied, ActorFailed, Deadline, Reference, reply
+from actors.calls import ActorDied, ActorFailed, Deadline, InputLost, Reference, reply
 from actors.dispatch import Dispatcher, Worker
 from actors.placement import Placement, notices
 from ecpo_ray.errors import RunError
@@ -76,6 +76,11 @@ class Pool:
         if self._calls.broken:
             raise self._calls.broken
 
+    async def drained(self) -> None:
+        """Returns when no actor has a call, even one that nobody waits for any more."""
+        while any(worker.calls for worker in self._workers):
+            await asyncio.sleep(0.02)
+
     def resize(self, count: int) -> None:
         """An actor that goes finishes its calls first. Those that have not started go before it."""
         for worker in self._workers:
@@ -101,7 +106,10 @@ class Pool:
             self._remove(worker)
 
     def load(self, cargo: Any) -> None:
-        """Each actor, a later one too, gets no work until it has loaded `cargo.reference`."""
+        """Each actor, a later one too, gets no work until it has loaded `cargo.reference`.
+
+        If that is lost with a node, `cargo.store_again` must replace it.
+        """
         self._calls.cargo = cargo
         for worker in self._workers:
             worker.woken.set()
@@ -112,9 +120,10 @@ class Pool:
             lambda worker: self.reply(worker, getattr(worker.handle, method).remote(*arguments))
         )
 
-    async def call_all(self, method: str) -> list[Any]:
-        """In the order of `actors`, past the queue, and with no second attempt."""
-        calls = (self.reply(w, getattr(w.handle, method).remote()) for w in self._workers)
+    async def call_all(self, method: str, *arguments: object) -> list[Any]:
+        """On the ready actors in their order, past the queue, and with no second attempt."""
+        ready = [worker for worker in self._workers if worker.state == "ready"]
+        calls = (self.reply(w, getattr(w.handle, method).remote(*arguments)) for w in ready)
         return await asyncio.gather(*calls)
 
     async def run(self, work: Callable[[Worker], Awaitable[T]], groups: int = 1) -> T:
@@ -144,7 +153,8 @@ class Pool:
 
     async def _do(self, work: Callable[[Worker], Awaitable[T]], worker: Worker, groups: int) -> T:
         try:
-            result = await work(worker)
+            with self.meter.timing(worker.slot):
+                result = await work(worker)
             self.meter.groups += groups
             return result
         except ActorFailed as failure:
@@ -214,9 +224,16 @@ class Pool:
 
     async def _catch_up(self, worker: Worker) -> None:
         while (cargo := self._calls.cargo) is not worker.loaded:
-            await self.reply(worker, worker.handle.load.remote(cargo.reference))
-            worker.loaded = cargo
-            self._calls.update()
+            reference = cargo.reference
+            try:
+                with self.meter.timing(worker.slot, moves_adapter=True):
+                    await self.reply(worker, worker.handle.load.remote(reference))
+            except InputLost:
+                if cargo.reference is reference:  # another actor may have found the loss first
+                    cargo.store_again()
+            else:
+                worker.loaded = cargo
+                self._calls.update()
 
     def _replace(self, worker: Worker, failure: Exception) -> None:
         if worker not in self._workers:

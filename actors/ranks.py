@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 
-from actors.calls import ActorDied, ActorFailed, Deadline, Handle, Reference, reply
+from actors.calls import ActorDied, ActorFailed, Deadline, Handle, Reference, all_or_none, reply
+from actors.generator import Stored
 from actors.learner import LearnerRank
 from actors.placement import Placement
 from ecpo_ray.errors import RunError
@@ -21,6 +24,8 @@ from ecpo_ray.runs.outcomes import Outcome
 from ecpo_ray.runs.recipe import Recipe
 
 log = logging.getLogger("ecpo_ray.learner")
+
+_DEATH_SECONDS = 5
 
 
 class Learners:
@@ -77,6 +82,22 @@ class Learners:
         self._ranks, self._whereabouts, self._state = [], [], "unplaced"
         self._measure(busy=False)
 
+    def close(self) -> Awaitable[None]:
+        """Kills the ranks at once, and ends when they are dead."""
+        ranks = self._ranks
+        self.kill()
+
+        async def dead() -> None:
+            # A call fails only once Ray knows that its actor has gone.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DEATH_SECONDS):
+                    for rank in ranks:
+                        with suppress(RayError):
+                            while await rank.whereabouts.remote():
+                                await asyncio.sleep(0.02)
+
+        return dead()
+
     async def sft_step(self, samples: Sequence[Sample], lr: float, seed: int) -> Update:
         shares = self._share([len(s.prompt) + len(s.completion) for s in samples])
         calls = [rank.sft_step.remote([samples[n] for n in own], lr, seed) for rank, own in shares]
@@ -95,12 +116,17 @@ class Learners:
         calls = [rank.rl_step.remote(rl, beta, lr) for rank in self._ranks]
         return await self._step(calls, self._received)
 
+    async def learn(self, rl: RLSettings, beta: float, lr: float) -> tuple[Update, Adapter]:
+        """`rl_step` and then `adapter`, with no wait for the driver between the two."""
+        calls = [rank.rl_step.remote(rl, beta, lr) for rank in self._ranks]
+        exported = self._ranks[0].adapter.remote()
+        return await self._step(calls, self._received), await self._fetch(exported)
+
     async def begin_rl(self) -> None:
         await self.call_all("begin_rl")
 
     async def adapter(self) -> Adapter:
-        adapter: Adapter = (await self._all([self._ranks[0].adapter.remote()]))[0]
-        return adapter
+        return await self._fetch(self._ranks[0].adapter.remote())
 
     async def load(self, adapter: Adapter) -> None:
         await self.call_all("load", ray.put(adapter))
@@ -123,22 +149,28 @@ class Learners:
         self.meter.groups += groups
         return update
 
-    async def _all(self, calls: Sequence[Reference], deadline: Deadline | None = None) -> list[Any]:
+    async def _fetch(self, exported: Reference) -> Adapter:
+        (adapter,) = await self._all([exported], moves_adapter=True)
+        return Stored(adapter, exported)
+
+    async def _all(
+        self,
+        calls: Sequence[Reference],
+        deadline: Deadline | None = None,
+        moves_adapter: bool = False,
+    ) -> list[Any]:
         """Fails with the first rank, as the others would wait for it in their next collective."""
         places = [f" on {at.address}" for at in self._whereabouts] or [""] * len(calls)
         replies = [
-            asyncio.ensure_future(
-                reply(call, f"learner rank {n}{places[n]}", deadline or self._learn)
-            )
+            reply(call, f"learner rank {n}{places[n]}", deadline or self._learn)
             for n, call in enumerate(calls)
         ]
         self._measure(busy=True)
         try:
-            return await asyncio.gather(*replies)
+            with self.meter.timing(0, moves_adapter):
+                return await all_or_none(*replies)
         finally:
             self._measure(busy=False)
-            for waiting in replies:
-                waiting.cancel()
 
     def _measure(self, busy: bool) -> None:
         ready = int(self._state == "ready")

@@ -27,6 +27,7 @@ _TICK_SECONDS = 1
 _DEMAND_SECONDS = 3
 _RETRY_SECONDS = 120
 _SHORTEST_LOAD_SECONDS = 10
+_REFRESH_SECONDS = 5
 
 
 class Supervisor:
@@ -39,6 +40,7 @@ class Supervisor:
         self._answer: ScaleAnswer | None = None
         self._trouble = ""
         self._retry_at = 0.0
+        self._written: Status | None = None
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -120,8 +122,13 @@ class Supervisor:
     async def _exchange(self, state: JobState) -> None:
         status = self.status(state)
         self._gauges.show(status, self._run.latest)
+        due = live.is_due(status, self._written, _REFRESH_SECONDS)
+        if self._store.is_uri and not due:
+            return  # an object store charges for every request
         try:
-            await asyncio.to_thread(live.write_live, self._store, live.STATUS, status)
+            if due:
+                await asyncio.to_thread(live.write_live, self._store, live.STATUS, status)
+                self._written = status
             request = await asyncio.to_thread(live.read_live, self._store, live.SCALE, ScaleRequest)
         except (InputError, RunError) as error:  # no reason to stop training
             if str(error) != self._trouble:

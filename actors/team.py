@@ -1,11 +1,10 @@
 """All the actors of a run: started together, and never left behind."""
 
 import asyncio
-from collections.abc import Awaitable
 
 import ray
 
-from actors.calls import Deadline
+from actors.calls import Deadline, all_or_none
 from actors.generator import CALLS_AT_ONCE, Generator, Generators
 from actors.models import ShippedModel
 from actors.placement import Placement
@@ -50,26 +49,16 @@ class Team:
             await generators()
 
         models = [on_one_gpu()] if self.placement.plan.colocated else [generators(), learner()]
-        await _all_or_none(*models, self.scorer.start(), self.verifiers.start())
+        await all_or_none(*models, self.scorer.start(), self.verifiers.start())
 
     async def restart_learner(self) -> None:
         self.generators.pool.withdraw_additions()  # they would take the GPUs of a node that returns
         await self.learner.start()
 
     async def aclose(self) -> None:
-        self.learner.kill()
+        ranks_dead = self.learner.close()
         try:
             pools = (self.generators.pool, self.verifiers, self.scorer)
-            await asyncio.gather(*(pool.close() for pool in pools))
+            await asyncio.gather(ranks_dead, *(pool.close() for pool in pools))
         finally:
             self.placement.release()
-
-
-async def _all_or_none(*starts: Awaitable[None]) -> None:
-    tasks = [asyncio.ensure_future(start) for start in starts]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

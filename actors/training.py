@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from ray.exceptions import ObjectLostError
@@ -10,7 +10,7 @@ from ray.exceptions import ObjectLostError
 from actors.pipeline import Pipeline
 from actors.team import Team
 from ecpo_ray.policy.adapters import Adapter
-from ecpo_ray.rl.groups import Sample
+from ecpo_ray.rl.groups import Sample, Update
 from ecpo_ray.rl.kl import adapt_beta
 from ecpo_ray.rl.schedule import ExampleOrder, learning_rate
 from ecpo_ray.rl.stream import GroupStream
@@ -28,7 +28,7 @@ log = logging.getLogger("ecpo_ray.training")
 async def learn(run: Run, team: Team) -> None:
     """From wherever the run's progress stands."""
     if run.progress.stage == "sft":
-        await _sft(run, team)
+        await supervised(run, team)
         await _begin_rl(run, team)
     await _rl(run, team)
 
@@ -49,7 +49,7 @@ async def test(run: Run, team: Team) -> Summary:
     return summary
 
 
-async def _sft(run: Run, team: Team) -> None:
+async def supervised(run: Run, team: Team) -> None:
     job, progress, sft = run.job, run.progress, run.job.recipe.sft
     seed = derive_seed(job.recipe.seed, "sft")
     order = ExampleOrder(job.train, seed)
@@ -84,32 +84,46 @@ async def _begin_rl(run: Run, team: Team) -> None:
 
 
 async def _rl(run: Run, team: Team) -> None:
-    recipe, progress, rl = run.job.recipe, run.progress, run.job.recipe.rl
+    progress, rl = run.progress, run.job.recipe.rl
     adapter = await team.learner.adapter()
     if progress.step == 0:
         run.folder.write_adapter(run.folder.sft_adapter, adapter, run.job.model)
     team.generators.publish(adapter, progress.updates)
     await _evaluate_if_due(run, team, adapter)
 
+    async with aclosing(rl_steps(run, team, rl.steps)) as steps:
+        async for _, _, adapter in steps:
+            # The last step is saved below, with its dev score.
+            if run.checkpoint_due() and (progress.step < rl.steps or run.endangered):
+                await run.save(await team.learner.state())
+            await _evaluate_if_due(run, team, adapter)
+
+    await run.save(await team.learner.state())
+    await run.saver.finish()
+
+
+async def rl_steps(
+    run: Run, team: Team, until: int
+) -> AsyncGenerator[tuple[list[Outcome], Update, Adapter], None]:
+    """Each step, once it is published and booked. The generators must have the present adapter."""
+    recipe, progress, rl = run.job.recipe, run.progress, run.job.recipe.rl
+    pipeline = Pipeline(run.job, team)
     stream = GroupStream(
-        Pipeline(run.job, team),
-        lambda: progress.updates,
-        rl,
-        progress.position,
-        recipe.faults.max_failed_share,
+        pipeline, lambda: progress.updates, rl, progress.position, recipe.faults.max_failed_share
     )
-    with run.stage(rl.steps, lambda: stream.waiting):
+    with run.stage(until, lambda: stream.waiting):
         async with aclosing(stream.batches(rl.steps - progress.step)) as batches:
-            async for batch in batches:
+            while progress.step < until:
+                batch = await anext(batches)
                 with run.step() as step:
                     version, beta = progress.updates, progress.beta
                     lr = learning_rate(step, rl.steps, rl)
 
-                    update = await team.learner.rl_step(rl, beta, lr)
+                    with pipeline.posing_ahead():
+                        update, adapter = await team.learner.learn(rl, beta, lr)
                     if update.applied:
                         progress.updates += 1
                         progress.beta = adapt_beta(beta, update.metrics.get("kl", 0.0), rl.kl)
-                        adapter = await team.learner.adapter()
                         team.generators.publish(adapter, progress.updates)
 
                     metrics = batch_metrics(batch, stream.dropped, version, run.lap("rl"))
@@ -118,13 +132,7 @@ async def _rl(run: Run, team: Team) -> None:
                     run.log_groups(batch, stream.dropped, stream.position)
                     if step == 1 or step % recipe.rollouts.every == 0:
                         await _store_rollouts(run, batch)
-
-                if run.checkpoint_due():
-                    await run.save(await team.learner.state())
-                await _evaluate_if_due(run, team, adapter)
-
-    await run.save(await team.learner.state())
-    await run.saver.finish()
+                yield batch, update, adapter
 
 
 async def _evaluate_if_due(run: Run, team: Team, adapter: Adapter) -> None:

@@ -1,58 +1,115 @@
-"""The real driver and Ray around stand-in stages of fixed, uneven cost.
+"""The real driver and Ray around stand-in stages: how near the limit, and what the limits are.
 
-    python benchmarks/pipeline.py [--json]
+    python benchmarks/pipeline.py [--data DIR] [--only PART ...] [--json]
 
-Each stage is the slowest in turn. `ratio` is the lowest share of the slowest stage's own rate that
-streaming reaches. Lockstep is shown beside it.
+stages   They have fixed, uneven costs, and each is the slowest in turn. `ratio` is the lowest share
+         of the slowest stage's own rate that streaming reaches. Lockstep is shown beside it.
+ceiling  They cost nothing, which leaves the driver's own rate and its CPU time a group.
+publish  An adapter of Qwen3-8B's size goes from the learner to generators that write it to disk
+         and check it, as for vLLM. Here they share one machine's cores and object store.
+
+The last two give a projection of how many GPUs one driver can feed. Prompts are posed by the real
+task and tokenizer, on synthetic windows unless `--data` names a prepared corpus.
 """
 
 import argparse
 import json
+from functools import partial
 
+import driver_limits
 from spread import shown, spread
-from stand_ins import Costs, cluster, groups_per_second
+from stand_ins import Rig, with_stand_ins
+from waiting_actors import Costs
 
-# Seconds a group, in the generator, the verifier and the learner.
 CASES = {
-    "generator": (0.08, 0.02, 0.04),
-    "verifier": (0.04, 0.08, 0.02),
-    "learner": (0.04, 0.02, 0.08),
+    "generator": Costs(generator=0.08, verifier=0.02, learner=0.04),
+    "verifier": Costs(generator=0.04, verifier=0.08, learner=0.02),
+    "learner": Costs(generator=0.04, verifier=0.02, learner=0.08),
 }
+PARTS = ("stages", "ceiling", "publish")
+SYNTHETIC = ["task.synthetic.candidates=[10, 10]", "task.synthetic.events=[4, 8]"]
 
 
-def rate(costs: tuple[float, float, float], staleness: int, steps: int) -> float:
-    generator, verifier, learner = costs
-    settings = [f"task.wait={verifier}", "verifiers.count=1", "rl.groups_per_step=8"]
-    settings += [f"rl.max_staleness={staleness}", f"rl.steps={steps}"]
-    return groups_per_second(Costs(generator, learner), settings)
+async def stages(rig: Rig, options: argparse.Namespace) -> dict:
+    results = {}
+    for name, costs in CASES.items():
+        run = partial(rig.run, costs, steps=options.steps, groups=8)
+        rounds = [
+            [(await run(staleness=staleness)).groups_per_s for staleness in (options.staleness, 0)]
+            for _ in range(options.runs)
+        ]
+        streaming, lockstep = map(spread, zip(*rounds, strict=True))
+        results[name] = {
+            "limit": 1 / getattr(costs, name),
+            "streaming": streaming,
+            "lockstep": lockstep,
+        }
+    ratio = min(case["streaming"]["median"] / case["limit"] for case in results.values())
+    return {"ratio": ratio, **results}
+
+
+async def benchmark(options: argparse.Namespace, rig: Rig) -> dict:
+    results = await stages(rig, options) if "stages" in options.only else {}
+    if "ceiling" in options.only:
+        results["ceiling"] = await driver_limits.ceiling(rig, options.runs, options.steps)
+    if "publish" in options.only:
+        results["publish"] = await driver_limits.publishing(rig, options.runs, options.generators)
+    if {"ceiling", "publish"} <= results.keys():
+        measured = results["ceiling"], results["publish"]
+        results["projection"] = driver_limits.projection(*measured, rig.job.recipe.rl.group_size)
+    return results
+
+
+def show(results: dict) -> None:
+    for name, case in ((name, results[name]) for name in CASES if name in results):
+        rates = f"streaming {shown(case['streaming'])}, lockstep {shown(case['lockstep'])}"
+        print(f"slowest {name}: groups/s alone {case['limit']:.3g}, {rates}")
+    if ceiling := results.get("ceiling"):
+        print(
+            f"ceiling: {shown(ceiling['groups_per_s'])} groups/s, with prompts of "
+            f"{ceiling['prompt_tokens']:.0f} tokens. CPU ms a group: driver "
+            f"{shown(ceiling['driver_cpu_ms_a_group'])}, real scorer "
+            f"{shown(ceiling['scorer_cpu_ms_a_group'])}"
+        )
+    if publish := results.get("publish"):
+        for count, took in publish["generators"].items():
+            print(
+                f"publish {publish['bytes'] / 1e6:.0f} MB to {count}: {shown(took['seconds'])} s; "
+                f"the learner's part {shown(took['learner_seconds'])} s; the driver's CPU "
+                f"{shown(took['driver_cpu_seconds'])} s"
+            )
+    if projection := results.get("projection"):
+        print(
+            "projection, never run: one driver feeds {gpus:.0f} GPUs of {groups_per_s_a_gpu:.3g} "
+            "groups/s each ({gpus_at_the_measured_rate:.0f} at the rate measured on shared cores), "
+            "and one scorer {gpus_for_the_scorer:.0f}. Publishing is then a tenth of a step of "
+            "{groups_a_step_to_hide_publishing:.0f} groups. Assumed: {assumptions}".format_map(
+                projection
+            )
+        )
+    if "ratio" in results:
+        print(f"ratio {results['ratio']:.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--data", help="a prepared ranking data set")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="tokenizer")
     parser.add_argument("--staleness", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=8, help="that count, after the warm-up")
+    parser.add_argument("--generators", type=int, nargs="+", default=[1, 4, 16])
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
-    results = {}
-    with cluster():
-        for name, costs in CASES.items():
-            rounds = [
-                [rate(costs, staleness, options.steps) for staleness in (options.staleness, 0)]
-                for _ in range(options.runs)
-            ]
-            streaming, lockstep = map(spread, zip(*rounds, strict=True))
-            results[name] = {"limit": 1 / max(costs), "streaming": streaming, "lockstep": lockstep}
-    ratio = min(case["streaming"]["median"] / case["limit"] for case in results.values())
-
+    windows = [f"data={options.data}"] if options.data else SYNTHETIC
+    settings = [f"model.name={options.model}", "model.max_prompt_tokens=4096", *windows]
+    results = with_stand_ins(settings, partial(benchmark, options))
     if options.json:
-        print(json.dumps({"ratio": ratio, **results, "settings": vars(options)}))
-        return
-    for name, case in results.items():
-        rates = f"streaming {shown(case['streaming'])}, lockstep {shown(case['lockstep'])}"
-        print(f"slowest {name}: groups/s alone {case['limit']:.3g}, {rates}")
-    print(f"ratio {ratio:.2f}")
+        print(json.dumps({**results, "settings": vars(options)}))
+    else:
+        show(results)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,21 @@
 """Stages that only wait, for measuring the real driver, pools and Ray around them."""
 
 import asyncio
-import json
 import logging
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import harmonic_mean
+from typing import TypeVar
 from unittest.mock import patch
 
 import numpy as np
+from waiting_actors import Costs, OptionalScorer, Waiting, WaitingVerifier
 
-from actors import driver, ranks, team
+from actors import ranks, team
+from actors.bench import measure
 from actors.cluster import connected
 from actors.generator import Generator
 from actors.learner import LearnerRank
@@ -22,22 +23,26 @@ from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.sampler import Sampled
 from ecpo_ray.quiet import quieten_libraries
 from ecpo_ray.rl.groups import Member, Sample, Update
+from ecpo_ray.runs.bench_plan import BenchPlan
+from ecpo_ray.runs.diverting import stdout_to_stderr
+from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.incidents import Incidents
 from ecpo_ray.runs.opening import opened_run
+from ecpo_ray.runs.preflight import Job
+from ecpo_ray.runs.trace import Trace
 
-WARM_UP_STEPS = 3
-_COMPLETION = tuple(range(40))
+T = TypeVar("T")
+
+COMPLETION = tuple(range(40))
 
 
-@dataclass(frozen=True)
-class Costs:
-    """Seconds for one group. The verifier's is the task's `wait`."""
-
-    generator: float = 0
-    learner: float = 0
+class WaitingGenerator(Waiting, Generator):
+    async def start(self, spec, model) -> None:
+        self._sampler = WaitingSampler(lambda: self.costs.generator)
 
 
 class WaitingSampler:
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: Callable[[], float]) -> None:
         self._seconds, self._turn = seconds, asyncio.Lock()
 
     async def load(self, adapter: Adapter) -> None:
@@ -46,74 +51,90 @@ class WaitingSampler:
     async def sample(self, requests, decoding) -> Sampled:
         async with self._turn:
             digest = self._digest
-            await asyncio.sleep(self._seconds)
-        logprobs = np.zeros(len(_COMPLETION), np.float32)
-        drawn = [Member(Sample(r.prompt, _COMPLETION), logprobs, False, "") for r in requests]
+            await asyncio.sleep(self._seconds())
+        logprobs = np.zeros(len(COMPLETION), np.float32)
+        drawn = [Member(Sample(r.prompt, COMPLETION), logprobs, False, "") for r in requests]
         return Sampled(drawn, digest)
 
     def close(self) -> None:
         pass
 
 
-def waiting_actors(costs: Costs) -> tuple[type, type]:
-    class WaitingGenerator(Generator):
-        async def start(self, spec, model) -> None:
-            self._sampler = WaitingSampler(costs.generator)
+class WaitingRank(Waiting, LearnerRank):
+    weights, exports = bytearray(), 0
 
-    class WaitingRank(LearnerRank):
-        updates = 0
+    def start(self, *arguments) -> None:
+        pass
 
-        def start(self, *arguments) -> None:
-            pass
+    def set_costs(self, costs: Costs) -> None:
+        super().set_costs(costs)
+        self.weights = bytearray(b"\1") * costs.adapter_bytes
 
-        def begin_rl(self) -> None:
-            pass
+    def rl_step(self, rl, beta, lr) -> Update:
+        time.sleep(self.costs.learner * len(self._groups))
+        return Update(applied=True)
 
-        def rl_step(self, rl, beta, lr) -> Update:
-            time.sleep(costs.learner * len(self._groups))
-            self.updates += 1
-            return Update(applied=True)
+    def adapter(self) -> Adapter:
+        self.exports += 1
+        self.weights[:8] = self.exports.to_bytes(8)
+        return Adapter(memoryview(self.weights))
 
-        def adapter(self) -> Adapter:
-            return Adapter(str(self.updates).encode())
 
-        def state(self) -> bytes:
-            return b""
+@dataclass(frozen=True)
+class Rig:
+    """One team for all of a benchmark's runs, as starting actors takes longer than a run."""
 
-    return WaitingGenerator, WaitingRank
+    job: Job
+    team: team.Team
+    folder: RunFolder
+    incidents: Incidents
+
+    async def run(
+        self, costs: Costs, *, steps: int, groups: int, staleness: int = 1, verifiers: int = 1
+    ) -> Trace:
+        """As `ecpo bench` measures: these many steps, after its warm-up."""
+        recipe, team, plan = self.job.recipe, self.team, BenchPlan(steps, verifiers=[verifiers])
+        rl = recipe.rl.model_copy(update={"groups_per_step": groups, "max_staleness": staleness})
+        ((recipe,),) = plan.trials(recipe.model_copy(update={"rl": rl}))
+        team.verifiers.resize(verifiers)
+        await team.verifiers.settled()
+        for stage in (team.generators.pool, team.verifiers, team.scorer, team.learner):
+            await stage.call_all("set_costs", costs)
+        job = replace(self.job, recipe=recipe)
+        return await measure(job, team, self.folder, *plan.lengths(recipe))
+
+
+def with_stand_ins(settings: Sequence[str], benchmark: Callable[[Rig], Awaitable[T]]) -> T:
+    """On the recipe `smoke` with these settings. Nothing reaches standard output meanwhile."""
+
+    async def run() -> T:
+        incidents = Incidents(opened.folder.incidents)
+        async with aclosing(team.Team(job, supply, incidents)) as actors:
+            await actors.placement.reserve()
+            await actors.start()
+            return await benchmark(Rig(job, actors, opened.folder, incidents))
+
+    quieten_libraries()
+    logging.getLogger("ecpo_ray").setLevel(logging.ERROR)
+    fixed = ["generators.groups_per_call=1", "verifiers.count=1"]
+    with (
+        stdout_to_stderr(),
+        _standing_in(),
+        tempfile.TemporaryDirectory() as folder,
+        opened_run("smoke", [*fixed, *settings], Path(folder)) as opened,
+    ):
+        job = opened.prepare()
+        with connected() as supply:
+            return asyncio.run(run())
 
 
 @contextmanager
-def cluster() -> Iterator[None]:
-    """One for all of a benchmark's runs."""
-    quieten_libraries()
-    logging.getLogger("ecpo_ray").setLevel(logging.ERROR)
-    with connected() as supply:
-
-        @contextmanager
-        def same() -> Iterator[object]:
-            yield supply
-
-        with patch.object(driver, "connected", same):
-            yield
-
-
-def groups_per_second(costs: Costs, settings: Sequence[str]) -> float:
-    """Over one whole run of `smoke` with these settings, after its first steps."""
-    generator, rank = waiting_actors(costs)
-    rarely = [f"{key}.every=1000000" for key in ("eval", "checkpoint", "rollouts")]
-    fixed = ["task.name=waiting_task:WaitingTask", "sft.steps=0", "generators.groups_per_call=1"]
+def _standing_in() -> Iterator[None]:
+    kinds = {"Generator": WaitingGenerator, "Verifier": WaitingVerifier, "Scorer": OptionalScorer}
     with (
-        tempfile.TemporaryDirectory() as folder,
-        patch.object(team, "Generator", generator),
-        patch.object(ranks, "LearnerRank", rank),
+        patch.multiple(team, **kinds),
+        patch.object(ranks, "LearnerRank", WaitingRank),
         # As many calls at once as vLLM takes.
         patch.dict(team.CALLS_AT_ONCE, transformers=team.CALLS_AT_ONCE["vllm"]),
     ):
-        with opened_run("smoke", [f"run_dir={folder}", *fixed, *rarely, *settings]) as run:
-            driver.train(run.prepare(), run.folder, run.checkpoint)
-            ahead = run.recipe.rl.max_staleness
-        lines = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-        rates = [line["groups_per_s"] for line in lines if line["stage"] == "rl"]
-    # The last steps only empty the pipeline.
-    return harmonic_mean(rates[WARM_UP_STEPS : len(rates) - ahead])
+        yield

@@ -1,12 +1,13 @@
 """LoRA adapters as they travel and as they are stored: plain PEFT safetensors."""
 
-import hashlib
 import json
-from dataclasses import dataclass
+import mmap
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from pickle import PickleBuffer
+from typing import Any, SupportsIndex
 
+import xxhash
 from safetensors import SafetensorError, safe_open
 
 from ecpo_ray.errors import InputError
@@ -27,14 +28,31 @@ _UNSUPPORTED = (
 _CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
-@dataclass(frozen=True)
 class Adapter:
-    weights: bytes
-    """The content of a safetensors file."""
+    """One that came through Ray is a view of the object store, and brings its digest along."""
+
+    def __init__(self, weights: bytes | memoryview) -> None:
+        self._content = weights
+
+    @property
+    def weights(self) -> bytes:
+        """The content of a safetensors file. Of a view, this is a copy."""
+        return bytes(self._content)
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.weights).hexdigest()[:16]
+        """Tells versions apart, at the speed of memory. It is no defence against forgery."""
+        return xxhash.xxh3_64_hexdigest(self._content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Adapter) and self.weights == other.weights
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        content = PickleBuffer(self._content) if int(protocol) >= 5 else self.weights
+        return Adapter, (content,), {"digest": self.digest}
 
     @classmethod
     def read(cls, folder: Path) -> "Adapter":
@@ -54,7 +72,16 @@ class Adapter:
         }
         folder.mkdir(parents=True, exist_ok=True)
         (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n")
-        (folder / WEIGHTS_FILE).write_bytes(self.weights)
+        (folder / WEIGHTS_FILE).write_bytes(self._content)
+
+
+def stored_digest(folder: Path) -> str:
+    with (
+        (folder / WEIGHTS_FILE).open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+        memoryview(mapped) as content,
+    ):
+        return Adapter(content).digest
 
 
 def stored_shapes(folder: Path) -> dict[str, tuple[int, ...]]:

@@ -16,7 +16,7 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from ecpo_ray.errors import RunError
-from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.policy.adapters import Adapter, stored_digest
 from ecpo_ray.policy.chat import Chat
 from ecpo_ray.policy.distribution import Decoding
 from ecpo_ray.policy.footprint import Footprint
@@ -61,11 +61,16 @@ class VllmSampler:
         # vLLM keys its weights by id and its prefix cache by name, so neither is ever reused.
         number = next(self._ids)
         folder = self._scratch.path / f"adapter-{number}"
-        adapter.write(folder, self._model)
+        # In a thread, as completions under way need this loop.
+        await asyncio.to_thread(adapter.write, folder, self._model)
         lora = LoRARequest(f"{number}-{adapter.digest}", number, str(folder))
-        if not await self._while_alive(self._engine.add_lora(lora)):
+        loading = asyncio.gather(
+            self._engine.add_lora(lora), asyncio.to_thread(stored_digest, folder)
+        )
+        loaded, digest = await self._while_alive(loading)
+        if not loaded:
             raise RunError(f"vLLM did not load the adapter {adapter.digest}")
-        self._digests[lora] = Adapter.read(folder).digest
+        self._digests[lora] = digest
         self._newest = lora
         await self._remove_unused()
 
@@ -129,4 +134,4 @@ class VllmSampler:
             del self._digests[lora], self._users[lora]
         for lora in unused:
             await self._while_alive(self._engine.remove_lora(lora.lora_int_id))
-            shutil.rmtree(lora.lora_path)
+            await asyncio.to_thread(shutil.rmtree, lora.lora_path)

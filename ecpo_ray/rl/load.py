@@ -3,7 +3,8 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,20 +25,45 @@ class Load:
     """Those, and the calls under way."""
 
 
+@dataclass(frozen=True)
+class Call:
+    """As the driver saw it, from sending it until the answer."""
+
+    actor: int
+    start: float
+    end: float
+    moves_adapter: bool = False
+
+
 class Meter:
     """Integrates a stage's levels over time, so that no burst falls between two readings."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._at = clock, clock()
-        self._levels = np.zeros(4)
-        self._totals = np.zeros(4)
+        self._levels = (0, 0, 0, 0)
+        self._totals = [0.0] * 4
         self.groups = 0
         """Finished by the stage."""
         self._readings = deque([(self._at, self.groups, self._totals)])
+        self.calls: list[Call] | None = None
+        """Kept only once this is a list."""
+
+    @property
+    def actor_seconds(self) -> float:
+        """For which actors have been ready."""
+        self._advance()
+        return self._totals[0]
+
+    @contextmanager
+    def timing(self, actor: int, moves_adapter: bool = False) -> Iterator[None]:
+        start = self._clock()
+        yield
+        if self.calls is not None:
+            self.calls.append(Call(actor, start, self._clock(), moves_adapter))
 
     def set(self, *, ready: int, busy: int, running: int, queued: int) -> None:
         self._advance()
-        self._levels = np.array([ready, busy, running, queued])
+        self._levels = (ready, busy, running, queued)
 
     def read(self, seconds: float) -> Load:
         """Since the latest reading that is at least `seconds` old, or else since the first."""
@@ -49,13 +75,14 @@ class Meter:
         while readings[0][0] < self._at - _HISTORY_SECONDS:
             readings.popleft()
         elapsed = (self._at - then) or math.inf
-        ready, busy, running, queued = ((self._totals - totals) / elapsed).tolist()
+        ready, busy, running, queued = ((np.array(self._totals) - totals) / elapsed).tolist()
         rate = (self.groups - groups) / elapsed
         return Load(rate, busy / ready if ready else 0.0, queued, running + queued)
 
     def _advance(self) -> None:
         self._at, before = self._clock(), self._at
-        self._totals = self._totals + self._levels * (self._at - before)
+        both = zip(self._totals, self._levels, strict=True)
+        self._totals = [total + level * (self._at - before) for total, level in both]
 
 
 class Sizer:

@@ -19,6 +19,15 @@ def require_durable(run_dir: Path | str) -> None:
         )
 
 
+def require_durable_output(folder: str) -> None:
+    directory = Store(folder).directory
+    if directory is not None and _in_job_copy(directory):
+        raise InputError(
+            f"{folder} is in the job's temporary copy of the working directory, which Ray "
+            "deletes. Give --out a URI, or an absolute path on a disk that lasts."
+        )
+
+
 def require_uploaded(folder: Path, field: str | None) -> None:
     if _in_job_copy(folder) and not folder.exists():
         raise InputError(

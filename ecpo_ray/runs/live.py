@@ -6,7 +6,7 @@ Both go through the run folder, so they need no open port and no access to the c
 import secrets
 import time
 from datetime import UTC, datetime
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -91,6 +91,18 @@ def bottleneck(stages: dict[str, StageStatus]) -> str | None:
     highest = max(stage.busy_share for stage in stages.values())
     busiest = [name for name in stages if stages[name].busy_share >= highest - _AS_BUSY]
     return max(busiest, key=lambda name: stages[name].queue) if highest >= _IDLE_BELOW else None
+
+
+def is_due(status: Status, written: Status | None, refresh_seconds: float) -> bool:
+    """News is written at once. The load, which never holds still, can wait."""
+    if (
+        written is None
+        or not 0 <= (status.updated - written.updated).total_seconds() < refresh_seconds
+    ):
+        return True
+    load = {"queue", "groups_per_s", "busy_share"}
+    drifting: dict[str, Any] = {"updated": True, "stages": {"__all__": load}}
+    return status.model_dump(exclude=drifting) != written.model_dump(exclude=drifting)
 
 
 def read_status(store: Store) -> Status:

@@ -131,7 +131,8 @@ class Run:
         if progress.step == 0:
             progress.start_score = metrics[name]
         elif progress.best is None or metrics[name] > progress.best.score:
-            progress.best, self.best = Selection(step=progress.step, score=metrics[name]), adapter
+            progress.best = Selection(step=progress.step, score=metrics[name])
+            self.best = Adapter(adapter.weights)  # a copy, which outlasts the object store
         self.lap("dev")
 
     def checkpoint_due(self) -> bool:

@@ -1,0 +1,123 @@
+"""The parts of pipeline.py that find what one driver can do, and project them onto GPUs."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import psutil
+from spread import spread
+from stand_ins import COMPLETION, Rig
+from transformers import Qwen3Config
+from waiting_actors import Costs, Receiver
+
+from actors.calls import Deadline
+from actors.generator import Generators
+from actors.pool import Duty, Pool
+from ecpo_ray.policy.flops import Flops, Work, reading
+from ecpo_ray.policy.footprint import Footprint
+from ecpo_ray.policy.settings import LoraSettings
+from ecpo_ray.runs.devices import data_sheet_flops
+
+GROUPS_A_STEP = 64
+GPU, MFU = "H100", 0.4
+
+_QWEN3_8B = Qwen3Config(
+    hidden_size=4096,
+    intermediate_size=12288,
+    num_hidden_layers=36,
+    num_attention_heads=32,
+    num_key_value_heads=8,
+    head_dim=128,
+    vocab_size=151936,
+)
+
+
+def qwen3_8b() -> Flops:
+    """With LoRA of rank 64 on all seven kinds of linear layer."""
+    footprint = Footprint.of(_QWEN3_8B)
+    return Flops(footprint, footprint.adapter_parameters(LoraSettings(rank=64)))
+
+
+async def ceiling(rig: Rig, runs: int, steps: int) -> dict:
+    """Every stage answers at once. A second run in each round has the real scorer, to time it."""
+    scorer = psutil.Process(rig.team.scorer.actors[0].at.pid)
+    rates, driver_ms, scorer_ms = [], [], []
+    for _ in range(runs):
+        trace = await rig.run(Costs(real_scorer=False), steps=steps, groups=GROUPS_A_STEP)
+        rates.append(trace.groups_per_s)
+        driver_ms.append(1000 * trace.driver_seconds / (steps * GROUPS_A_STEP))
+
+        seconds, groups = sum(scorer.cpu_times()[:2]), rig.team.scorer.meter.groups
+        await rig.run(Costs(), steps=1, groups=GROUPS_A_STEP)
+        scored = rig.team.scorer.meter.groups - groups
+        scorer_ms.append(1000 * (sum(scorer.cpu_times()[:2]) - seconds) / scored)
+    return {
+        "groups_per_s": spread(rates),
+        "driver_cpu_ms_a_group": spread(driver_ms),
+        "scorer_cpu_ms_a_group": spread(scorer_ms),
+        "prompt_tokens": fmean(lengths[0] for step in trace.steps for lengths in step.prompts),
+    }
+
+
+async def publishing(rig: Rig, runs: int, counts: Sequence[int]) -> dict:
+    """From asking the learner for the adapter until the last generator has acknowledged it."""
+    team, size = rig.team, 4 * qwen3_8b().adapter_parameters
+    await team.learner.call_all("set_costs", Costs(adapter_bytes=size))
+    role = team.placement.plan.generators
+    duty = Duty(Receiver, (rig.job.model,), Deadline("generate", 900))
+
+    async def publish(generators: Generators) -> tuple[float, float, float]:
+        start, cpu = time.perf_counter(), time.process_time()
+        generators.publish(await team.learner.adapter(), 0)
+        handed_over = time.perf_counter()
+        await generators.pool.settled()
+        return time.perf_counter() - start, handed_over - start, time.process_time() - cpu
+
+    pools = [
+        Pool(replace(role, count=count), duty, team.placement, rig.job.recipe, rig.incidents)
+        for count in counts
+    ]
+    try:
+        await asyncio.gather(*(pool.start() for pool in pools))
+        sides = list(map(Generators, pools))
+        _, *rounds = [[await publish(side) for side in sides] for _ in range(1 + runs)]
+    finally:
+        await asyncio.gather(*(pool.close() for pool in pools))
+    names = ("seconds", "learner_seconds", "driver_cpu_seconds")
+    return {
+        "bytes": size,
+        "generators": {
+            count: dict(zip(names, map(spread, zip(*own, strict=True)), strict=True))
+            for count, own in zip(counts, zip(*rounds, strict=True), strict=True)
+        },
+    }
+
+
+def projection(ceiling: dict, publishing: dict, group_size: int) -> dict:
+    """Never run: GPUs that sample and train on groups like the measured ones at an assumed MFU."""
+    flops, prompt, length = qwen3_8b(), round(ceiling["prompt_tokens"]), len(COMPLETION)
+    logits = Work(logits=group_size * length * flops.footprint.vocabulary)
+    work = sum([reading(length - 1, after=prompt)] * group_size, reading(prompt) + logits)
+    # The sampler's pass, the reference's, and the learner's two.
+    a_gpu = MFU * data_sheet_flops(GPU) / (3 * flops.forward(work) + flops.backward(work))
+
+    published = publishing["generators"]
+    fewest, most = published[min(published)], published[max(published)]
+    driver = ceiling["driver_cpu_ms_a_group"]["median"] / 1000
+    driver += most["driver_cpu_seconds"]["median"] / GROUPS_A_STEP
+    gpus = 1 / driver / a_gpu
+    return {
+        "gpus": gpus,
+        "gpus_at_the_measured_rate": ceiling["groups_per_s"]["median"] / a_gpu,
+        "gpus_for_the_scorer": 1000 / ceiling["scorer_cpu_ms_a_group"]["median"] / a_gpu,
+        "groups_per_s_a_gpu": a_gpu,
+        "groups_a_step_to_hide_publishing": 10 * fewest["seconds"]["median"] / driver,
+        "assumptions": (
+            f"Qwen3-8B on {GPU}s at {MFU:.0%} MFU in sampling and in training; groups of "
+            f"{group_size} x {length} tokens after a prompt of {prompt}, with a KL reference; the "
+            "driver has a core like this one to itself; a generator on a node of its own takes an "
+            "adapter as fast as the smallest pool here, with no time for the network or the engine"
+        ),
+    }

@@ -1,0 +1,130 @@
+"""`ecpo bench`: how fast a recipe trains on this cluster, and what holds it back."""
+
+import logging
+import math
+import secrets
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ecpo_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from ecpo_ray.runs.bench import Report
+    from ecpo_ray.runs.bench_plan import BenchPlan
+    from ecpo_ray.runs.stores import Store
+    from ecpo_ray.runs.trace import Trace
+
+log = logging.getLogger(__name__)
+
+_COUNTS = "N,N,..."
+
+
+def bench(
+    name: Annotated[str, typer.Argument(metavar="RECIPE", help="A path, or a shipped name.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[key=value]...", help="Such as learner.ranks=2.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="RL steps that count; by default 6 or a few more.")
+    ] = None,
+    warm_up: Annotated[
+        int | None, typer.Option(min=1, help="Steps before those; by default 2 or a few more.")
+    ] = None,
+    sft: Annotated[bool, typer.Option("--sft", help="Run the recipe's SFT first.")] = False,
+    generators: Annotated[
+        str | None, typer.Option(metavar=_COUNTS, help="Numbers of generators to try.")
+    ] = None,
+    verifiers: Annotated[
+        str | None, typer.Option(metavar=_COUNTS, help="Numbers of verifiers to try with each.")
+    ] = None,
+    peak_tflops: Annotated[
+        float | None, typer.Option(help="One device's peak, in place of the known or measured one.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR | URI", help="Store the figures and the timeline.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Time a few RL steps on the cluster, and find the bottleneck. The run folder is left alone."""
+    from ecpo_ray.runs.bench_plan import BenchPlan
+    from ecpo_ray.runs.devices import TERA
+    from ecpo_ray.runs.diverting import stdout_to_stderr
+    from ecpo_ray.runs.stopping import exit_status, unwind_on_sigterm
+
+    if peak_tflops is not None and not 0 < peak_tflops < math.inf:
+        raise InputError("--peak-tflops takes a number above 0, as 989 for an H100")
+    counts = _counts(generators, "--generators"), _counts(verifiers, "--verifiers")
+    plan = BenchPlan(steps, warm_up, sft, *counts, peak_tflops and peak_tflops * TERA)
+    unwind_on_sigterm()
+    try:
+        with stdout_to_stderr():
+            report, trace, store = _measure(name, overrides or [], plan, out)
+    except KeyboardInterrupt as stop:
+        log.info("Stopped.")
+        raise typer.Exit(exit_status(stop)) from None
+
+    from ecpo_ray.reports.bench import bench_report
+    from ecpo_ray.reports.timeline import timeline_json, timeline_png
+
+    print(report.model_dump_json() if as_json else f"\n{bench_report(report, trace)}", flush=True)
+    if store is not None:
+        store.write("bench.json", f"{report.model_dump_json(indent=2)}\n".encode())
+        store.write("timeline.json", f"{timeline_json(trace)}\n".encode())
+        store.write("timeline.png", timeline_png(trace))
+        log.info("bench.json, timeline.json and timeline.png are in %s", store)
+
+
+def _measure(
+    name: str, overrides: list[str], plan: "BenchPlan", out: str | None
+) -> "tuple[Report, Trace, Store | None]":
+    from ecpo_ray.runs.opening import opened_run
+    from ecpo_ray.runs.recipe import WandbSettings
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        opened_run(name, [*overrides, f"run_dir={scratch}"], Path(scratch)) as run,
+    ):
+        plan.trials(run.recipe)
+        for key in (word.partition("=")[0] for word in overrides):
+            if key.partition(".")[0] in plan.idle_sections():
+                fix = " without --sft" if key.startswith("sft") else ""
+                log.warning("warning: %s has no effect on `ecpo bench`%s", key, fix)
+        store = None if out is None else _writable(out)
+        job = replace(
+            run, recipe=run.recipe.model_copy(update={"wandb": WandbSettings()})
+        ).prepare()
+
+        from actors.bench import bench
+        from ecpo_ray.runs.bench import analyse
+
+        return *analyse(*bench(job, run.folder, plan)), store
+
+
+def _counts(text: str | None, flag: str) -> list[int]:
+    words = [] if text is None else [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() and len(word) < 10 and int(word) > 0 for word in words):
+        raise InputError(f"{flag} takes numbers of actors with commas, as {flag} 1,2,4")
+    return list(map(int, words))
+
+
+def _writable(location: str) -> "Store":
+    """Tried now, and not after the minutes of a measurement."""
+    from ecpo_ray.runs.folder import PROBE_PREFIX
+    from ecpo_ray.runs.job_copy import require_durable_output
+    from ecpo_ray.runs.store_errors import blaming_location
+    from ecpo_ray.runs.stores import Store
+
+    if not location.strip():
+        raise InputError("--out is empty; name a folder or a URI")
+    require_durable_output(location)
+    store, probe = Store(location), f"{PROBE_PREFIX}{secrets.token_hex(4)}"
+    if store.directory is not None and store.directory.is_file():
+        raise InputError("this is a file; give --out a folder", location)
+    with blaming_location():
+        store.write(probe, b"")
+        store.remove(probe)
+    return store
