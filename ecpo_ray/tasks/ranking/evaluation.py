@@ -46,6 +46,11 @@ class _PredictionLine(Record):
         return parse_text(self.raw) if isinstance(self.raw, str) else None
 
 
+def answer_of(prediction: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """What `read_predictions` would make of this line."""
+    return _PredictionLine.model_validate(prediction).answer()
+
+
 def read_predictions(path: Path, data: RankingData) -> Answers:
     """The answers in a file. They may be for any windows of the data set, each at most once."""
     answers: dict[str, dict[str, Any] | None] = {}

@@ -7,11 +7,12 @@ from typing import Any
 
 from ecpo_ray.tasks.ranking.assignment import (
     TOLERANCE,
+    Edges,
     bundle_edges,
     earliest_optimum,
     unanimous_optimum,
 )
-from ecpo_ray.tasks.ranking.validator import validate
+from ecpo_ray.tasks.ranking.validator import Validation, validate
 from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
 from ecpo_ray.tasks.ranking.window import Window
 
@@ -38,16 +39,20 @@ def window_metrics(
 ) -> dict[str, float]:
     """All of `METRICS`, in that order. Without a valid list every one of them is zero."""
     checked = validate(window, answer, verifier.validator_overlap)
+    verify = Verifier(window, verifier).verify
+    edges = [bundle_edges(verify(bundle).scores, verifier) for bundle in checked.bundles]
+    return checked_metrics(window, positives, checked, edges)
+
+
+def checked_metrics(
+    window: Window, positives: Collection[str], checked: Validation, edges: Sequence[Edges]
+) -> dict[str, float]:
+    """The same from each slot's edges, whichever verifier they are from."""
     if not checked.list_valid:
         return dict.fromkeys(METRICS, 0.0)
 
     roster, ranking = window.roster, checked.prefix
-    verify = Verifier(window, verifier).verify
-    edges = [bundle_edges(verify(bundle).scores, verifier) for bundle in checked.bundles]
-    certified = [
-        valid and c is not None and roster[c] == candidate
-        for candidate, valid, c in zip(ranking, checked.valid, earliest_optimum(edges), strict=True)
-    ]
+    certified = certified_slots(window, checked, edges)
     blind = [row for row, valid in zip(edges, checked.valid, strict=True) if valid]
     recovered = {
         roster[c]: row[c]
@@ -66,6 +71,13 @@ def window_metrics(
         "vcert_ndcg": ndcg(masked, len(positives)),
         **rank_blind_metrics(ranking, recovered),
     }
+
+
+def certified_slots(window: Window, checked: Validation, edges: Sequence[Edges]) -> list[bool]:
+    """The mask z of ECPO eq. 32."""
+    roster = window.roster
+    slots = zip(checked.prefix, checked.valid, earliest_optimum(edges), strict=True)
+    return [valid and c is not None and roster[c] == candidate for candidate, valid, c in slots]
 
 
 def dcg(relevant: Sequence[bool]) -> float:

@@ -8,7 +8,6 @@ from ecpo_ray.tasks.ranking.outputs import (
     Bundle,
     Certificate,
     Citation,
-    StepClaim,
     list_field,
     read_certificate,
     read_name,
@@ -44,7 +43,7 @@ def validate(window: Window, answer: Mapping[str, Any] | None, overlap: float) -
         for j in range(len(prefix))
     ]
     valid = tuple(
-        certificate is not None and _certificate_holds(window, candidate, certificate, overlap)
+        certificate is not None and certificate_holds(window, candidate, certificate, overlap)
         for candidate, certificate in zip(prefix, certificates, strict=True)
     )
     list_valid = 0 < len(prefix) == len(topk) == window.k
@@ -81,7 +80,7 @@ def _valid_prefix(window: Window, topk: Sequence[object]) -> tuple[str, ...]:
     return tuple(prefix)
 
 
-def _certificate_holds(
+def certificate_holds(
     window: Window, candidate: str, certificate: Certificate, overlap: float
 ) -> bool:
     unnamed = {event.event_id: event for event in window.trajectories[candidate]}
@@ -93,16 +92,16 @@ def _certificate_holds(
                 return False
             continue
         event = None if claim.event_id is None else unnamed.pop(claim.event_id, None)
-        if event is None or not _match_holds(window, step, claim, event, overlap):
+        if event is None or not match_holds(window, step, claim.citations, event, overlap):
             return False
     return True
 
 
-def _match_holds(
-    window: Window, step: Step, claim: StepClaim, event: Event, overlap: float
+def match_holds(
+    window: Window, step: Step, citations: Sequence[Citation], event: Event, overlap: float
 ) -> bool:
     roles: set[str | None] = set()  # the trigger's is None
-    for citation in claim.citations:
+    for citation in citations:
         if citation.role in roles or not is_inside(citation, window.doc_lengths):
             return False
         if not _cites(citation, event, overlap):

@@ -1,4 +1,5 @@
 import json
+import pickle
 from collections import Counter
 
 import pytest
@@ -90,6 +91,41 @@ def test_a_held_out_window_without_a_label_is_found_before_training(tmp_path):
     del files["window_label.jsonl"][1]
     with pytest.raises(InputError, match="'w2' has no label line"):
         RankingTask(RankingSettings(), save(tmp_path, files)).check_trainable()
+
+
+def test_ecpo_b_is_rewarded_and_scored_by_verifier_b(tmp_path):
+    """One step of two scores 0.45 under A, which abstains, and 0.575 under B."""
+    files = handwritten()
+    del files["traj_pred.jsonl"][0]["events"][1]
+    earned = {}
+    for letter in "ab":
+        task = RankingTask(RankingSettings(reward_verifier=letter), save(tmp_path, files))
+        problem = task.problem("w1", 0, 1, always)
+        text = task.demonstration(problem)
+        verdict = pickle.loads(pickle.dumps(task.verifier()))(problem.context, [text])
+        scores = task.evaluate("all", [task.prediction(problem, text)])
+        earned[task.method] = verdict.rewards["cycle"], scores["vcert_ndcg"]
+    assert earned == {"ECPO": ([0], 0), "ECPO-B": ([0.5], 0.5)}
+
+
+def test_a_run_keeps_the_calibration_that_it_began_with(tmp_path):
+    write_synthetic(tmp_path, SyntheticSettings(train=30, dev=1, test=1))
+    settings = RankingSettings(reward_verifier="b", verifier={"all_edges": True})
+    first, second = (RankingTask(settings, tmp_path) for _ in range(2))
+    fitted = json.loads(first.fit(seed=0))
+    assert fitted["verifier_b"] == first.verifier().settings.verifier.model_dump()
+    assert fitted["verifier_b"]["all_edges"]
+    fitted["verifier_b"]["threshold"] = 0.123
+    second.restore(json.dumps(fitted))
+    assert second.verifier().settings.verifier.threshold == 0.123
+    assert second.scorer() == first.scorer()
+
+
+def test_verifier_as_settings_are_refused_where_b_gives_the_reward():
+    with pytest.raises(ValueError, match="margin is Verifier-A's"):
+        RankingSettings(reward_verifier="b", verifier={"margin": 0.2})
+    stored = RankingSettings(reward_verifier="b").model_dump()
+    assert RankingSettings.model_validate(stored).reward_verifier == "b"
 
 
 def test_a_fitted_reward_model_is_restored_exactly(tmp_path):

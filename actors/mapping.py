@@ -1,0 +1,56 @@
+"""`map` over a verifier pool, for work that is no training run."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from actors.calls import Actor, Deadline, all_or_none
+from actors.cluster import connected
+from actors.placement import Placement
+from actors.pool import Duty, Pool
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy.settings import TINY
+from ecpo_ray.rl.stream import GroupFailed
+from ecpo_ray.runs.incidents import Incidents
+from ecpo_ray.runs.launch import plan_launch
+from ecpo_ray.runs.recipe import Recipe
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Mapper(Actor):
+    def start(self, function: Callable[[Any], object]) -> None:
+        self._function = function
+
+    def apply(self, item: object) -> object:
+        return self._function(item)
+
+
+def map_on_pool(
+    function: Callable[[Item], Result], items: Sequence[Item], count: int
+) -> list[Result]:
+    """In the items' order. An actor that is lost is replaced, and its item is done again."""
+    with tempfile.TemporaryDirectory() as folder, connected() as supply:
+        # A pool takes its sizes and limits from a recipe. No other role of this one is started.
+        verifiers = {"count": min(count, len(items))}
+        recipe = Recipe.model_validate(
+            {"run_dir": folder, "model": {"name": TINY}, "verifiers": verifiers}
+        )
+        plan = plan_launch(recipe, supply)
+        duty = Duty(Mapper, (function,), Deadline("verify", recipe.timeouts.verify))
+        placement = Placement(plan, supply, recipe.timeouts)
+        pool = Pool(plan.verifiers, duty, placement, recipe, Incidents(Path(folder, "incidents")))
+        return asyncio.run(_map(pool, items))
+
+
+async def _map(pool: Pool, items: Sequence[object]) -> list[Any]:
+    try:
+        await pool.start()
+        return await all_or_none(*(pool.call("apply", item) for item in items))
+    except GroupFailed as failure:
+        raise RunError(f"one item failed on every attempt; the last time, {failure}") from None
+    finally:
+        await pool.close()

@@ -1,0 +1,144 @@
+"""`ecpo audit`: test a ranker's evidence away from the verifier that it knows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ecpo_ray.cli.predict import DecodingOverrides, by_policy, check_overrides, policy_recipe
+from ecpo_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from ecpo_ray.tasks.ranking.audit.auditing import Spread, Subject
+    from ecpo_ray.tasks.ranking.dataset import RankingData
+    from ecpo_ray.tasks.ranking.evaluation import Answers
+    from ecpo_ray.tasks.ranking.reward_model import RewardModel
+    from ecpo_ray.tasks.ranking.window import Window
+
+
+def audit(
+    data: Annotated[str, typer.Option(metavar="DIR", help="The data set's folder or URI.")],
+    split: Annotated[str, typer.Option(metavar="S", help="train, dev, test or all.")],
+    overrides: DecodingOverrides = None,
+    predictions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Audit these fixed answers.")
+    ] = None,
+    run: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Audit this run's policy; or the run that made FILE."),
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Audit rm-align, rm-det or rm-cycle.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the controls' random draws.")] = 0,
+    actors: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Spread the windows over N Ray actors.")
+    ] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score a ranker under both verifiers, with counterfactuals, controls, oracles and errors."""
+    from ecpo_ray.runs.fetching import fetched
+    from ecpo_ray.runs.recipe import DEFAULT_SEED
+    from ecpo_ray.tasks.ranking.audit import auditing
+    from ecpo_ray.tasks.ranking.dataset import load_dataset
+    from ecpo_ray.tasks.ranking.rankers import reward_model_for
+    from ecpo_ray.tasks.ranking.reward_model import RewardModelSettings
+
+    if (method is None) == (run is None and predictions is None):
+        raise InputError("give --method NAME alone, or --run RUN, --predictions FILE or both")
+    if overrides and predictions is not None:
+        raise InputError("settings change how a run decodes, and --predictions decodes nothing")
+    check_overrides(overrides or [], decodes=run is not None)
+    with fetched(data) as folder, ExitStack() as reading:
+        dataset = load_dataset(folder)
+        model = reward_model_for(dataset, RewardModelSettings(), DEFAULT_SEED)
+        if method is not None:
+            subject = _ranker(method, model)
+        elif predictions is not None:
+            subject = _file(predictions, dataset, run)
+        else:
+            subject = reading.enter_context(_policy(str(run), folder, split, overrides or []))
+        found = auditing.audit(dataset, split, subject, model, seed, _spread(actors))
+    print(found.model_dump_json() if as_json else found)
+
+
+def _ranker(method: str, model: "RewardModel") -> "Subject":
+    from ecpo_ray.tasks.ranking.audit.auditing import Subject
+    from ecpo_ray.tasks.ranking.rankers import ranker_named, rm_cycle
+    from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+
+    ranker = ranker_named(method)
+    return Subject(
+        lambda windows: {w.window_id: ranker(w, model, VerifierSettings()) for w in windows},
+        fitted_to=["a"] if ranker is rm_cycle else [],
+        settings={"method": method},
+    )
+
+
+def _file(path: Path, data: "RankingData", run: str | None) -> "Subject":
+    from ecpo_ray.runs.receipts import file_digest
+    from ecpo_ray.tasks.ranking.audit.auditing import Subject
+    from ecpo_ray.tasks.ranking.evaluation import read_predictions
+
+    answers = read_predictions(path, data)
+    return Subject(
+        lambda windows: answers,
+        fixed=True,
+        fitted_to=None if run is None else [_training_verifier(run)],
+        inputs={"predictions": file_digest(path)},
+    )
+
+
+@contextmanager
+def _policy(run: str, data: Path, split: str, overrides: list[str]) -> Iterator["Subject"]:
+    from ecpo_ray.policy.adapters import WEIGHTS_FILE
+    from ecpo_ray.runs.folder import RunFolder
+    from ecpo_ray.runs.receipts import file_digest
+    from ecpo_ray.tasks.ranking.audit.auditing import Subject
+    from ecpo_ray.tasks.ranking.evaluation import answer_of
+    from ecpo_ray.tasks.ranking.task import RankingTask
+
+    verifier, folder = _training_verifier(run), RunFolder(run)
+    with folder.reading(folder.recipe, folder.adapter, folder.base, folder.model_commit):
+        recipe = policy_recipe(folder, overrides)
+        task = recipe.task.kind(recipe.task.settings, data)
+        assert isinstance(task, RankingTask)
+
+        def rank(windows: Sequence["Window"]) -> "Answers":
+            lines = by_policy(folder, recipe, task.with_windows(windows), split)
+            return {line["window_id"]: answer_of(line) for line in lines}
+
+        files = {"adapter": folder.adapter / WEIGHTS_FILE, "recipe": folder.recipe}
+        yield Subject(
+            rank,
+            fitted_to=[verifier],
+            inputs={name: file_digest(path) for name, path in files.items()},
+            settings={"overrides": [*overrides]},
+        )
+
+
+def _training_verifier(run: str) -> str:
+    from ecpo_ray.runs.folder import RunFolder
+    from ecpo_ray.runs.recipe_files import load_recipe
+    from ecpo_ray.tasks.ranking.task import RankingSettings, RankingTask
+
+    folder = RunFolder(run)
+    with folder.reading(folder.recipe):
+        if not folder.recipe.exists():
+            raise InputError("this run has not begun; finish it with `ecpo train`", str(folder))
+        task = load_recipe(str(folder.recipe))[0].task
+    settings = task.settings
+    if not (issubclass(task.kind, RankingTask) and isinstance(settings, RankingSettings)):
+        raise InputError(f"its task is {task.name}; name a run of the ranking task", str(folder))
+    return settings.reward_verifier
+
+
+def _spread(actors: int) -> "Spread":
+    if not actors:
+        return map
+    from actors.mapping import map_on_pool
+
+    return partial(map_on_pool, count=actors)

@@ -1,0 +1,1 @@
+"""ECPO's audit: whether a ranker's evidence holds up away from the verifier that it knows."""

@@ -1,0 +1,109 @@
+"""A whole audit: from a ranker's answers on a split to the tables, each with its receipt."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from pydantic import JsonValue
+
+from ecpo_ray.runs.receipts import Receipt, file_digest
+from ecpo_ray.tasks.ranking import layout
+from ecpo_ray.tasks.ranking.audit.alterations import ALTERATIONS, altered
+from ecpo_ray.tasks.ranking.audit.cases import Case, Rows, Setup
+from ecpo_ray.tasks.ranking.audit.ceilings import SOURCE_ORACLE, gold_chains
+from ecpo_ray.tasks.ranking.audit.results import Audit, Table
+from ecpo_ray.tasks.ranking.audit.sections import SECTIONS, means, measure_all
+from ecpo_ray.tasks.ranking.dataset import RankingData, read_audit_refs
+from ecpo_ray.tasks.ranking.evaluation import Answers
+from ecpo_ray.tasks.ranking.reward_model import RewardModel
+from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
+from ecpo_ray.tasks.ranking.window import Window
+
+Measure = Callable[[Case], dict[str, Rows]]
+Spread = Callable[[Measure, Sequence[Case]], Iterable[dict[str, Rows]]]
+"""`map`, or its like over a pool of actors."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is audited."""
+
+    rank: Callable[[Sequence[Window]], Answers]
+    fixed: bool = False
+    """Its answers were written before, so it cannot rank an altered window."""
+    fitted_to: Collection[str] | None = None
+    """The verifiers that it was trained on or searches against. None if that is not known."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """For the receipts: the digests of its files."""
+    settings: Mapping[str, JsonValue] = field(default_factory=dict)
+    """For the receipts: whatever else decides its answers."""
+
+
+def audit(
+    data: RankingData,
+    split: str,
+    subject: Subject,
+    model: RewardModel,
+    seed: int,
+    spread: Spread = map,
+) -> Audit:
+    """`model` is for the rankers that the subject is compared with."""
+    unanswered = _unanswered(data, split)  # first, as bad input should not wait for a policy
+    setup = Setup({letter: ready(data) for letter, ready in VERIFIERS.items()}, model, seed)
+    cases = _answered(unanswered, subject)
+    for name in () if subject.fixed else ALTERATIONS:
+        again = _answered([altered(name, case, setup) for case in unanswered], subject)
+        cases = [
+            replace(case, ranked_again={**case.ranked_again, name: other})
+            for case, other in zip(cases, again, strict=True)
+        ]
+    measured = list(spread(partial(measure_all, setup), cases))
+
+    tables = {}
+    for name, section in SECTIONS.items():
+        windows = [one[name] for one in measured]
+        rows = section.summarise(windows)
+        inputs = {"data": data.digest, **subject.inputs}
+        if SOURCE_ORACLE in rows:
+            inputs["audit_ref"] = file_digest(layout.locate(data.folder, layout.AUDIT_REFS))
+        verifiers: JsonValue = {v: setup.verifiers[v].model_dump() for v in section.verifiers}
+        settings = {"table": name, "split": split, "seed": seed, "verifiers": verifiers}
+        tables[name] = Table(
+            title=section.title,
+            rows=rows,
+            details=means(windows) if section.detailed else {},
+            not_made={row: why for row, why in section.optional.items() if row not in rows},
+            receipt=Receipt(inputs=inputs, settings={**settings, **subject.settings}),
+        )
+    fitted_to = subject.fitted_to
+    return Audit(
+        split=split,
+        windows=len(cases),
+        missing=sum(not case.answered for case in cases),
+        provenance=data.provenance,
+        held_out={v: None if fitted_to is None else v not in fitted_to for v in VERIFIERS},
+        tables=tables,
+    )
+
+
+def _unanswered(data: RankingData, split: str) -> list[Case]:
+    windows, references = data.split(split), defaultdict(list)
+    for reference in read_audit_refs(data):
+        references[reference.window_id].append(reference)
+    has_gold = any(window.window_id in references for window in windows)
+    return [
+        Case(
+            window,
+            data.positives(window.window_id),
+            answer=None,
+            gold=gold_chains(window, references[window.window_id]) if has_gold else None,
+        )
+        for window in windows
+    ]
+
+
+def _answered(cases: Sequence[Case], subject: Subject) -> list[Case]:
+    answers = subject.rank([case.window for case in cases])
+    named = ((case.window.window_id, case) for case in cases)
+    return [replace(case, answer=answers.get(n), answered=n in answers) for n, case in named]

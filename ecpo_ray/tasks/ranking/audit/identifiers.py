@@ -1,0 +1,108 @@
+"""ECPO Table 30: what is left of an answer when a part of it must be rebuilt from its evidence.
+
+No verifier sees ids, ranks or claims in any case, so merely removing them would change nothing.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ecpo_ray.tasks.ranking.assignment import unanimous_optimum
+from ecpo_ray.tasks.ranking.audit.alterations import RENAMED
+from ecpo_ray.tasks.ranking.audit.cases import Answer, Case, Judge, Rows, Setup
+from ecpo_ray.tasks.ranking.evidence import NULL_STEP, StepEvidence, to_json
+from ecpo_ray.tasks.ranking.outputs import Bundle, list_field
+from ecpo_ray.tasks.ranking.validator import match_holds
+
+RANKED_AGAIN = "renamed_and_ranked_again"
+
+
+class _Slot(NamedTuple):
+    candidate: str
+    certificate: object
+    bundle: Bundle
+
+
+def measure(case: Case, setup: Setup) -> Rows:
+    a, b = setup.judge("a", case), setup.judge("b", case)
+    rebuilder, checked = _Rebuilder(case, setup, a), a.original
+    written = [*list_field(case.answer, "certificates"), *[None] * len(checked.prefix)]
+    slots = list(map(_Slot, checked.prefix, written, checked.bundles))
+    unclaimed = rebuilder.candidates(slots)
+    controls = {
+        "original": slots,
+        "no_event_ids": rebuilder.event_ids(slots),
+        "no_rank_hints": rebuilder.ranks(slots),
+        "no_candidate_claims": unclaimed,
+        "fully_stripped": rebuilder.ranks(rebuilder.event_ids(unclaimed)),
+    }
+    rows = {
+        name: _figures(a, b, _answer(rebuilt) if checked.list_valid else None)
+        for name, rebuilt in controls.items()
+    }
+    if again := case.ranked_again.get(RENAMED):
+        rows[RANKED_AGAIN] = _figures(
+            setup.judge("a", again), setup.judge("b", again), again.answer
+        )
+    return rows
+
+
+class _Rebuilder:
+    """Each method forgets one part of an answer, and works it out again with Verifier-A."""
+
+    def __init__(self, case: Case, setup: Setup, judge: Judge) -> None:
+        self._window, self._judge = case.window, judge
+        self._overlap = setup.verifiers["a"].validator_overlap
+        roster = case.window.roster
+        self._by_lot = setup.rng("identifiers", case.window).sample(roster, len(roster))
+
+    def event_ids(self, slots: Sequence[_Slot]) -> list[_Slot]:
+        return [slot._replace(certificate=self._certificate(slot)) for slot in slots]
+
+    def ranks(self, slots: Sequence[_Slot]) -> list[_Slot]:
+        """By each bundle's score for its candidate, and among equals by lot."""
+
+        def place(slot: _Slot) -> tuple[float, int]:
+            score = self._judge.verify(slot.bundle).scores[
+                self._window.roster.index(slot.candidate)
+            ]
+            return -round(score, 9), self._by_lot.index(slot.candidate)
+
+        return sorted(slots, key=place)
+
+    def candidates(self, slots: Sequence[_Slot]) -> list[_Slot]:
+        """By the rank-blind assignment, and for a bundle that abstains by lot."""
+        roster = self._window.roster
+        assigned = unanimous_optimum(self._judge.edges(self._judge.original))
+        spare = (name for name in self._by_lot if roster.index(name) not in assigned)
+        return [
+            slot._replace(candidate=next(spare) if c is None else roster[c])
+            for slot, c in zip(slots, assigned, strict=True)
+        ]
+
+    def _certificate(self, slot: _Slot) -> object:
+        """Each step names the first free event that its citations fit."""
+        window, chain = self._window, []
+        free = list(window.trajectories[slot.candidate])
+        for step, cited in zip(window.skeleton.steps, slot.bundle, strict=True):
+            fitting = [e for e in free if match_holds(window, step, cited, e, self._overlap)]
+            if fitting:
+                free.remove(fitting[0])
+            # The empty id keeps the citations for the verifier, in a certificate that is invalid.
+            event_id = fitting[0].event_id if fitting else ""
+            chain.append(StepEvidence(event_id, cited) if cited else NULL_STEP)
+        return to_json(window.skeleton, tuple(chain))
+
+
+def _answer(slots: Sequence[_Slot]) -> Answer:
+    return {"topk": [s.candidate for s in slots], "certificates": [s.certificate for s in slots]}
+
+
+def _figures(a: Judge, b: Judge, answer: Answer) -> dict[str, float]:
+    checked = a.validate(answer)
+    by_a = a.metrics(checked)
+    return {
+        "ndcg": by_a["ndcg"],
+        "slot_evidcons_a": by_a["slot_evidcons"],
+        "vcert_ndcg_a": by_a["vcert_ndcg"],
+        "rank_recover_b": b.metrics(checked)["rank_recover"],
+    }

@@ -1,0 +1,39 @@
+"""ECPO Table 31: fixed answers, with their citations spoilt or their window's events thinned."""
+
+from collections.abc import Mapping
+
+from ecpo_ray.tasks.ranking import corruptions
+from ecpo_ray.tasks.ranking.audit.alterations import EVENTS_DELETED, altered
+from ecpo_ray.tasks.ranking.audit.cases import Case, Judge, Rows, Setup, with_bundles
+from ecpo_ray.tasks.ranking.validator import Validation
+
+_CORRUPTIONS: Mapping[str, corruptions.Corruption] = {
+    "random_spans": corruptions.random_spans,
+    "random_documents": corruptions.random_documents,
+    "wrong_roles": corruptions.wrong_roles,
+    "temporal_order": corruptions.steps_rotated,
+    "mixed": corruptions.mixed,
+}
+
+
+def measure(case: Case, setup: Setup) -> Rows:
+    a, b = setup.judge("a", case), setup.judge("b", case)
+    checked = a.original
+    rows = {"original": _figures(a, b, checked)}
+    for name, corrupt in _CORRUPTIONS.items():
+        rng = setup.rng(name, case.window)
+        spoilt = {
+            j: corrupt(case.window, checked.prefix[j], bundle, rng)
+            for j, bundle in enumerate(checked.bundles)
+        }
+        rows[name] = _figures(a, b, with_bundles(checked, spoilt))
+    thinned = altered(EVENTS_DELETED, case, setup)
+    rows[EVENTS_DELETED] = _figures(setup.judge("a", thinned), setup.judge("b", thinned), checked)
+    return rows
+
+
+def _figures(a: Judge, b: Judge, checked: Validation) -> dict[str, float]:
+    return {
+        "vcert_ndcg_a": a.metrics(checked)["vcert_ndcg"],
+        "rank_recover_b": b.metrics(checked)["rank_recover"],
+    }
