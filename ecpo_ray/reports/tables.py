@@ -15,10 +15,10 @@ def metrics_table(rows: Mapping[str, Mapping[str, float]]) -> str:
     return text_table([["metric", *rows], *lines])
 
 
-def text_table(lines: Sequence[Sequence[str]]) -> str:
-    """The first column to the left, and the others to the right."""
+def text_table(lines: Sequence[Sequence[str]], left: int = 1) -> str:
+    """The first `left` columns to the left, and the others to the right."""
     by_column = enumerate(zip(*lines, strict=True))
-    columns = [_padded(cells, right=position > 0) for position, cells in by_column]
+    columns = [_padded(cells, right=position >= left) for position, cells in by_column]
     return "\n".join("  ".join(line) for line in zip(*columns, strict=True))
 
 

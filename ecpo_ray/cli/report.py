@@ -1,0 +1,46 @@
+"""`ecpo report`: one HTML file of metrics, curves and every example's evidence."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecpo_ray.cli.compare import DRAWS, SEED, Data, Draws, Seed, Split, Verifiers
+from ecpo_ray.errors import InputError
+
+
+def report(
+    methods: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME=]PATH...", help="A run, or methods as for `ecpo compare`."),
+    ] = None,
+    predictions: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="One more method's predictions.")
+    ] = None,
+    data: Data = None,
+    split: Split = "test",
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where it goes.")] = Path("report.html"),
+    show: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The method whose answers to show; by default the first."
+        ),
+    ] = None,
+    verifier: Verifiers = None,
+    draws: Draws = DRAWS,
+    seed: Seed = SEED,
+) -> None:
+    """Write a self-contained HTML report on a run, or on predictions."""
+    from ecpo_ray.reports.bootstrap import Resampling
+    from ecpo_ray.reports.page import report_page, require_replaceable
+    from ecpo_ray.reports.sources import opened_sources
+    from ecpo_ray.reports.writing import write_whole
+
+    words = [*(methods or []), *(predictions or [])]
+    if not words:
+        raise InputError("name a run, or give --data DIR and --predictions FILE")
+    require_replaceable(out)
+    with opened_sources(words) as sources:
+        page = report_page(sources, data, split, verifier or [], Resampling(draws, seed), show)
+    write_whole(out, page.encode())
+    print(f"Wrote {out}")

@@ -1,0 +1,100 @@
+"""Methods side by side: what `ecpo compare` prints, and the report's first table."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ecpo_ray.reports.bootstrap import CONFIDENCE, Resampling
+from ecpo_ray.reports.estimates import Estimate, Estimates
+from ecpo_ray.reports.tables import text_table
+from ecpo_ray.runs.receipts import Receipt
+
+_FEW_CLUSTERS = 30
+
+
+class Table(Estimates):
+    """One judge's view of all the methods."""
+
+    title: str
+    held_out: bool | None = None
+    """None where the inputs do not say what trained them."""
+
+    @property
+    def heading(self) -> str:
+        return self.title + {True: ", held out", False: ", not held out", None: ""}[self.held_out]
+
+
+class Comparison(BaseModel):
+    version: Literal[1] = 1
+    split: str
+    examples: int
+    clusters: int
+    tables: dict[str, Table]
+    """By judge, such as a verifier."""
+    provenance: str
+    notes: list[str]
+    receipt: Receipt
+
+    def __str__(self) -> str:
+        footer = "\n".join([*self.notes, self.provenance, str(self.receipt)])
+        return "\n\n".join([*filter(None, self._blocks()), footer])
+
+    def _blocks(self) -> list[str]:
+        return [_means(self.tables), _seeds(self.tables)]
+
+
+def resampling_note(noun: str, clusters: Mapping[str, str], resampling: Resampling) -> str:
+    count = len(set(clusters.values()))
+    if count < 2:
+        return f"There are no intervals, as they need {noun}s from two clusters or more."
+    return (
+        f"Intervals are {CONFIDENCE:.0%} percentile intervals from {resampling.draws:,} paired "
+        f"draws of the {count:,} clusters that hold the {len(clusters):,} {noun}s, with no "
+        "correction for multiple comparisons."
+    ) + (" So few clusters tend to make them too narrow." if count < _FEW_CLUSTERS else "")
+
+
+def _means(tables: Mapping[str, Table]) -> str:
+    any_table = next(iter(tables.values()))
+    first, *others = any_table.methods
+    header = ["metric", "method"]
+    for table in tables.values():
+        header += [table.heading, f"{first} minus it  "] if others else [table.heading]
+    lines = [header]
+    for metric in any_table.metrics:
+        for name in any_table.methods:
+            line = [metric if name == first else "", name]
+            for table in tables.values():
+                line.append(_interval(table.methods[name][metric], ""))
+                if others:
+                    line.append("" if name == first else _gain(table.differences[name][metric]))
+            lines.append(line)
+    legend = "\n\n* The difference's interval excludes zero." if others else ""
+    return _trimmed(text_table(lines, left=2)) + legend
+
+
+def _seeds(tables: Mapping[str, Table]) -> str:
+    blocks = []
+    for table in tables.values():
+        for name, metrics in table.methods.items():
+            rows = {m: [*e.seeds, e.sd] for m, e in metrics.items() if e.sd is not None}
+            if rows:
+                seeds = (f"seed {n}" for n in range(1, len(next(iter(rows.values())))))
+                lines = [[m, *(f"{value:z.3f}" for value in row)] for m, row in rows.items()]
+                shown = text_table([["metric", *seeds, "sd"], *lines])
+                blocks.append(f"{name} by seed ({table.title})\n{shown}")
+    return "\n\n".join(blocks)
+
+
+def _interval(found: Estimate, sign: str) -> str:
+    ends = "" if found.low is None else f" [{found.low:{sign}z.3f}, {found.high:{sign}z.3f}]"
+    return f"{found.mean:{sign}z.3f}{ends}"
+
+
+def _gain(difference: Estimate) -> str:
+    return _interval(difference, "+") + (" *" if difference.excludes_zero else "  ")
+
+
+def _trimmed(text: str) -> str:
+    return "\n".join(line.rstrip() for line in text.split("\n"))

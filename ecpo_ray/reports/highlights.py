@@ -1,0 +1,80 @@
+"""A text with spans marked in it, however they overlap.
+
+The cuts are made here, in code points. A browser counts UTF-16 units, and never has to cut.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from markupsafe import Markup
+
+from ecpo_ray.reports.templates import render
+
+WHOLE_UP_TO = 8000
+"""Characters. A longer text keeps only what lies near a mark."""
+CONTEXT = 400
+
+Tone = Literal["primary", "secondary"]
+
+
+class Mark(NamedTuple):
+    """Half-open. `owner` is a word that the page shows after the span, and can select by."""
+
+    start: int
+    end: int
+    owner: str
+    tone: Tone = "primary"
+    faulty: bool = False
+
+
+class Piece(NamedTuple):
+    start: int
+    end: int
+    text: str | None
+    """None where it is left out."""
+    owners: Sequence[str] = ()
+    classes: Sequence[str] = ()
+    closed: Sequence[str] = ()
+    """The owners of the marks that end here."""
+
+
+def highlighted(text: str, marks: Sequence[Mark], key: str) -> Markup:
+    """A button in the same example scrolls to a span by `data-text=key`, `-start` and `-end`."""
+    return render("ecpo_ray.reports", "highlights.html", pieces=pieces(text, marks), key=key)
+
+
+def pieces(text: str, marks: Sequence[Mark]) -> Iterator[Piece]:
+    """The text, cut wherever a mark starts or ends. Marks that are not inside it are ignored."""
+    starting, ending = defaultdict(list), defaultdict(list)
+    for mark in marks:
+        if 0 <= mark.start < mark.end <= len(text):
+            starting[mark.start].append((mark.owner, mark.tone, mark.faulty))
+            ending[mark.end].append((mark.owner, mark.tone, mark.faulty))
+
+    active: Counter[tuple[str, Tone, bool]] = Counter()
+    for start, end in pairwise(sorted({0, len(text), *starting, *ending})):
+        active = active + Counter(starting[start]) - Counter(ending[start])
+        if not active:
+            yield from _unmarked(text, start, end)
+            continue
+        classes = {tone for _, tone, _ in active} | {"faulty" for *_, bad in active if bad}
+        owners, closed = _owners(list(active)), _owners(ending[end])
+        yield Piece(start, end, text[start:end], owners, sorted(classes), closed)
+
+
+def _owners(marks: Sequence[tuple[str, Tone, bool]]) -> list[str]:
+    return sorted({owner for owner, _, _ in marks}, key=lambda owner: (len(owner), owner))
+
+
+def _unmarked(text: str, start: int, end: int) -> Iterator[Piece]:
+    if len(text) <= WHOLE_UP_TO or end - start <= 3 * CONTEXT:
+        yield Piece(start, end, text[start:end])
+        return
+    # At a space if one is near, so that no word, accent or emoji is cut in two.
+    left = text.rfind(" ", start + CONTEXT // 2, start + CONTEXT) + 1 or start + CONTEXT
+    right = text.find(" ", end - CONTEXT, end - CONTEXT // 2) + 1 or end - CONTEXT
+    yield Piece(start, left, text[start:left])
+    yield Piece(left, right, None)
+    yield Piece(right, end, text[right:end])

@@ -1,0 +1,124 @@
+"""What a report needs of a run folder. It imports no task, so any run can be read anywhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import parse_record, read_record, read_records, read_text
+from ecpo_ray.runs.checkpoints import Progress, stored_checkpoints
+from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.summary import Summary
+
+
+class LoggedStep(BaseModel):
+    """A line of metrics.jsonl."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float | None] = Field(init=False)
+
+    stage: str
+    step: int
+
+
+class _Model(BaseModel):
+    name: str
+
+
+class _Recipe(BaseModel):
+    data: str | None = None
+    seed: int
+    task: dict[str, Any]
+    model: _Model
+
+
+class _State(BaseModel):
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: RunFolder
+    task: str
+    task_settings: dict[str, Any]
+    model: str
+    seed: int
+    data: str
+    """Where the run found its data, as a path or a URI."""
+    data_digest: str | None
+    """None if its checkpoints have been removed."""
+    summary: Summary | None
+    """None until the run has finished."""
+
+    @property
+    def name(self) -> str:
+        location = str(self.folder)
+        if self.folder.store.is_uri:
+            return location.partition("?")[0].rpartition("/")[2]
+        return Path(location).resolve().name
+
+    @property
+    def predictions(self) -> dict[str, Path]:
+        """Each method's test predictions, beginning with those of the adapter that it ships."""
+        if self.summary is None:
+            return {}
+        # The policies come first in the summary, and the last of them ships.
+        names = list(self.summary.test)
+        shipped = names.pop(1 if self.summary.selected_step else 0)
+        return {n: self.folder.predictions / f"test-{n.lower()}.jsonl" for n in (shipped, *names)}
+
+    def steps(self) -> list[LoggedStep]:
+        path = self.folder.metrics
+        if not path.exists():
+            return []
+        text, steps = read_text(path), []
+        try:
+            for _, step in read_records(path, LoggedStep):
+                steps.append(step)
+        except InputError as error:
+            # A job that is running, or was killed, may have left half of its last line.
+            if self.summary is not None or error.line != text.count("\n") + 1:
+                raise
+        return steps
+
+
+@contextmanager
+def stored_run(location: str) -> Iterator[StoredRun]:
+    folder = RunFolder(location)
+    with folder.reading(folder.recipe, folder.summary, folder.metrics, folder.predictions):
+        recipe = _read_recipe(folder.recipe)
+        settings = dict(recipe.task)
+        yield StoredRun(
+            folder,
+            task=str(settings.pop("name", "ranking")),
+            task_settings=settings,
+            model=recipe.model.name,
+            seed=recipe.seed,
+            data=recipe.data or folder.shown(folder.data),
+            data_digest=_data_digest(folder),
+            summary=read_record(folder.summary, Summary) if folder.summary.exists() else None,
+        )
+
+
+def _read_recipe(path: Path) -> _Recipe:
+    if not path.exists():
+        raise InputError("this run has not begun training, so it has nothing to show", path.parent)
+    try:
+        return parse_record(YAML(typ="safe", pure=True).load(read_text(path)), _Recipe, path, 0)
+    except YAMLError:
+        raise InputError("not valid YAML; restore the file as the run wrote it", path) from None
+
+
+def _data_digest(folder: RunFolder) -> str | None:
+    """From a checkpoint's state alone, since its tensors can be gigabytes."""
+    for checkpoint in stored_checkpoints(folder):
+        state = folder.store.read(f"{checkpoint.relative_to(folder.path).as_posix()}/state.json")
+        with suppress(ValidationError):
+            return _State.model_validate_json(state or b"").progress.data_digest
+    return None

@@ -1,0 +1,210 @@
+"""Methods' answers on one split, once it is sure that they can be paired."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.reports.bootstrap import CONFIDENCE, Resampling
+from ecpo_ray.reports.comparison import Comparison, Table, resampling_note
+from ecpo_ray.reports.estimates import Scores, estimate
+from ecpo_ray.reports.sources import Source
+from ecpo_ray.reports.stored_run import StoredRun
+from ecpo_ray.reports.views import Answers, TaskView, task_of, view_class
+from ecpo_ray.runs.fetching import fetched
+from ecpo_ray.runs.receipts import Receipt, file_digest
+from ecpo_ray.runs.stores import Store
+
+Scored = Mapping[str, Mapping[str, Sequence[Scores]]]
+"""By verifier, then by method, then by seed."""
+
+
+@dataclass(frozen=True)
+class Seed:
+    source: Source
+    digest: str
+    answers: Answers
+
+
+@dataclass(frozen=True)
+class Study:
+    view: TaskView
+    split: str
+    methods: Mapping[str, Sequence[Seed]]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """For a receipt."""
+        files = {
+            f"{name} predictions" + (f" {n}" if len(seeds) > 1 else ""): seed.digest
+            for name, seeds in self.methods.items()
+            for n, seed in enumerate(seeds, start=1)
+        }
+        return {"data": self.view.data_digest, **files}
+
+    @property
+    def cautions(self) -> list[str]:
+        """On which verifiers are not held out."""
+        unknown = (
+            "A predictions file does not say what made it. A verifier is not held out for a "
+            "method that was trained on it or searches against it."
+        )
+        bare = any(source.run is None for source in self._sources)
+        return [*training_notes(runs_of(self._sources)), *[unknown] * bare]
+
+    def scored(self, verifiers: Sequence[str]) -> Scored:
+        """With no `verifiers`, by the task's default ones."""
+        names = [name.strip().lower() for words in verifiers for name in words.split(",")]
+        return {
+            verifier: {
+                name: [self.view.scores(seed.answers, verifier) for seed in seeds]
+                for name, seeds in self.methods.items()
+            }
+            for verifier in dict.fromkeys(names or self.view.default_verifiers)
+        }
+
+    def comparison(self, scored: Scored, resampling: Resampling) -> Comparison:
+        view, tables = self.view, {}
+        trained = {view.trained_by(run.task_settings) for run in runs_of(self._sources)}
+        unknown = any(source.run is None for source in self._sources)
+        for verifier, methods in scored.items():
+            found = estimate(methods, view.clusters, resampling)
+            tables[verifier] = Table(
+                title=verifier_title(verifier),
+                held_out=False if verifier in trained else None if unknown else True,
+                methods=found.methods,
+                differences=found.differences,
+            )
+        settings: dict[str, JsonValue] = {
+            "split": self.split,
+            "verifiers": {verifier: view.verifier_settings(verifier) for verifier in scored},
+            "confidence": CONFIDENCE,
+            **resampling._asdict(),
+        }
+        return Comparison(
+            split=self.split,
+            examples=len(view.clusters),
+            clusters=len(set(view.clusters.values())),
+            tables=tables,
+            provenance=view.provenance,
+            notes=[*self._notes(), resampling_note(view.noun, view.clusters, resampling)],
+            receipt=Receipt(inputs=self.inputs, settings=settings),
+        )
+
+    @property
+    def _sources(self) -> list[Source]:
+        return [seed.source for seeds in self.methods.values() for seed in seeds]
+
+    def _notes(self) -> Iterator[str]:
+        view, runs = self.view, runs_of(self._sources)
+        yield from self.cautions
+        yield from view.notes
+        for run in runs:
+            if run.data_digest is None:
+                yield f"Run {run.name} has no checkpoint left to show that this is its data."
+        if missing := len(view.clusters.keys() - next(iter(self.methods.values()))[0].answers):
+            yield f"No method has a line for {missing:,} of the {view.noun}s, which score zero."
+        for name, seeds in self.methods.items():
+            if len(seeds) > 1:
+                alike = len({seed.digest for seed in seeds}) < len(seeds)
+                yield (
+                    f"{name} is the mean of {len(seeds)} seeds"
+                    f"{', some with the very same predictions' if alike else ''}. Its intervals "
+                    f"cover the choice of {view.noun}s, and not the choice of seeds."
+                )
+
+
+@contextmanager
+def opened_study(sources: Sequence[Source], data: str | None, split: str) -> Iterator[Study]:
+    """Without `data`, that of the first run."""
+    runs = runs_of(sources)
+    for run in runs:
+        _require_comparable(run, runs[0], split)
+    if data is None and not runs:
+        raise InputError("predictions files need their data set; add --data DIR")
+    if data is None and has_lost_data(runs[0]):
+        problem = f"its data is no longer at {runs[0].data}; name it with --data DIR"
+        raise InputError(problem, str(runs[0].folder))
+    location = data or runs[0].data
+    with fetched(location) as folder:
+        task = runs[0].task if runs else task_of(folder)
+        if (kind := view_class(task)) is None:
+            problem = f"task {task!r} has no scores for single examples, so none can be paired"
+            raise InputError(problem, str(runs[0].folder) if runs else location)
+        view = kind(folder, split, [run.task_settings for run in runs])
+        for run in runs:
+            if run.data_digest not in (None, view.data_digest):
+                problem = f"this run trained on other data than {location} holds now"
+                raise InputError(f"{problem}; name its own with --data DIR", str(run.folder))
+        seeds = [Seed(s, file_digest(s.file), view.read(s.file)) for s in sources if s.file]
+        _require_same_examples(seeds, view, split)
+        methods: dict[str, list[Seed]] = {}
+        for seed in seeds:
+            methods.setdefault(seed.source.method, []).append(seed)
+        yield Study(view, split, methods)
+
+
+def runs_of(sources: Sequence[Source]) -> list[StoredRun]:
+    return list({id(source.run): source.run for source in sources if source.run}.values())
+
+
+def has_lost_data(run: StoredRun) -> bool:
+    directory = Store(run.data).directory
+    return directory is not None and not directory.exists()
+
+
+def verifier_title(verifier: str) -> str:
+    return f"Verifier-{verifier.upper()}" if len(verifier) == 1 else f"The {verifier} evaluator"
+
+
+def training_notes(runs: Sequence[StoredRun]) -> Iterator[str]:
+    by_verifier: dict[str, list[str]] = {}
+    for run in runs:
+        kind = view_class(run.task)
+        title = (
+            verifier_title(kind.trained_by(run.task_settings)) if kind else "The task's verifier"
+        )
+        by_verifier.setdefault(title, []).append(run.name)
+    for title, names in by_verifier.items():
+        yield (
+            f"{title} is the training verifier of {', '.join(names)}, so it is not held out: a "
+            "gain under it may only show that a policy has learnt to please it."
+        )
+
+
+def _require_comparable(run: StoredRun, first: StoredRun, split: str) -> None:
+    if run.summary is None:
+        problem = "this run has no test predictions yet; finish it with `ecpo train`"
+    elif split != "test":
+        problem = (
+            f"a run stores predictions for the test split only; make those for {split} with "
+            "`ecpo predict --run`, and name that file"
+        )
+    elif view_class(run.task) is not view_class(first.task):
+        problem = f"its task is {run.task}, but that of {first.folder} is {first.task}"
+    elif len({run.data_digest, first.data_digest} - {None}) > 1:
+        problem = (
+            f"this run and {first.folder} trained on different data, so their results cannot be "
+            "paired; make predictions on one data set with `ecpo predict --run`, and name those"
+        )
+    else:
+        return
+    raise InputError(problem, str(run.folder))
+
+
+def _require_same_examples(seeds: Sequence[Seed], view: TaskView, split: str) -> None:
+    for seed in seeds:
+        if view.clusters.keys().isdisjoint(seed.answers):
+            problem = f"no line here is for a {view.noun} of the {split} split; check --split"
+            raise InputError(problem, str(seed.source))
+    for other in seeds[1:]:
+        for lacks, has in ((other, seeds[0]), (seeds[0], other)):
+            if absent := [e for e in view.clusters if e in has.answers and e not in lacks.answers]:
+                raise InputError(
+                    f"methods on different {view.noun}s cannot be paired: this file lacks "
+                    f"{len(absent):,} that {has.source} has, the first {absent[0]!r}. Predict "
+                    "them, or give each a line with only its id to score it as zero",
+                    str(lacks.source),
+                )

@@ -1,0 +1,108 @@
+"""What `ecpo compare` and `ecpo report` ask of a task, and where each task's answer lies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+from markupsafe import Markup
+from pydantic import BaseModel, JsonValue
+
+from ecpo_ray.files import read_record
+from ecpo_ray.reports.estimates import Scores
+from ecpo_ray.tasks.registry import SHIPPED
+
+_VIEWS = {"ranking": "ecpo_ray.tasks.ranking.report.view:RankingView"}
+
+Answers = Mapping[str, Any]
+"""By example id, in the task's own form."""
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Something that can hold for an example, and that the page can filter by."""
+
+    label: str
+    failure: bool
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    subtitle: str
+    flags: Sequence[Flag]
+    body: Markup
+
+    @property
+    def failed(self) -> bool:
+        return any(flag.failure for flag in self.flags)
+
+
+class TaskView(ABC):
+    """One split of a data set, against which predictions are scored and shown."""
+
+    noun: ClassVar[str]
+    """What the task calls an example."""
+    headline: ClassVar[Sequence[str]]
+    """The metrics in an example's row."""
+    unjudged: ClassVar[Sequence[str]] = ()
+    """The metrics on which the choice of verifier has no bearing."""
+    meanings: ClassVar[Mapping[str, str]]
+    """A few words on each metric."""
+    flags: ClassVar[Sequence[Flag]]
+
+    data_digest: str
+    provenance: str
+    credit: str | None
+    clusters: Mapping[str, str]
+    """The split's examples, in order, each with the cluster that resampling keeps together."""
+    default_verifiers: Sequence[str] = ("a",)
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def __init__(self, data: Path, split: str, runs: Sequence[Mapping[str, Any]]) -> None:
+        """`runs` holds the task's settings in each run that is being compared."""
+
+    @classmethod
+    @abstractmethod
+    def trained_by(cls, run: Mapping[str, Any]) -> str:
+        """The verifier that rewarded a run with these task settings."""
+
+    @abstractmethod
+    def verifier_settings(self, verifier: str) -> JsonValue:
+        """Raise InputError if the task has no such verifier."""
+
+    @abstractmethod
+    def read(self, predictions: Path) -> Answers: ...
+
+    @abstractmethod
+    def scores(self, answers: Answers, verifier: str) -> Scores:
+        """For every example of the split, answered or not."""
+
+    @abstractmethod
+    def examples(self, answers: Answers, verifiers: Sequence[str]) -> Iterable[Example]: ...
+
+    def style(self) -> Markup:
+        """CSS for the examples' bodies."""
+        return Markup()
+
+    def legend(self) -> Markup:
+        """How to read an example."""
+        return Markup()
+
+
+class _Manifest(BaseModel):
+    task: str = "ranking"
+
+
+def view_class(task: str) -> type[TaskView] | None:
+    """`task` is as a recipe names it."""
+    name = next((name for name, path in SHIPPED.items() if path == task), task)
+    return resolve_name(_VIEWS[name]) if name in _VIEWS else None
+
+
+def task_of(data: Path) -> str:
+    manifest = data / "dataset.json"
+    return (read_record(manifest, _Manifest) if manifest.is_file() else _Manifest()).task

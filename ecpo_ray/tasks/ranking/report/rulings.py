@@ -1,0 +1,122 @@
+"""What a verifier made of each bundle of an answer, and why."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ecpo_ray.tasks.ranking.assignment import (
+    TOLERANCE,
+    Edges,
+    bundle_edges,
+    earliest_optimum,
+    unanimous_optimum,
+)
+from ecpo_ray.tasks.ranking.report.defects import citation_defects
+from ecpo_ray.tasks.ranking.validator import Validation
+from ecpo_ray.tasks.ranking.verifier import Support, Verifier, VerifierSettings
+from ecpo_ray.tasks.ranking.window import Window
+
+
+@dataclass(frozen=True)
+class Ruling:
+    scores: Mapping[str, float]
+    """By candidate."""
+    terms: Mapping[str, float]
+    """Those of ECPO eq. 11 that have a weight, for the slot's own candidate."""
+    defects: Sequence[Sequence[str]]
+    """By citation."""
+    assigned: str | None
+    """Slot-wise."""
+    recovered: str | None
+    """Rank-blind."""
+    certified: bool
+    outcome: str
+    blind_outcome: str | None
+    """Only where it differs."""
+
+
+def rulings(window: Window, checked: Validation, settings: VerifierSettings) -> list[Ruling]:
+    roster, index = window.roster, settings.span_index(window)
+    verdicts = list(map(Verifier(window, settings).verify, checked.bundles))
+    edges = [bundle_edges(verdict.scores, settings) for verdict in verdicts]
+    slot_wise = earliest_optimum(edges)
+    blind = unanimous_optimum([e if ok else {} for e, ok in zip(edges, checked.valid, strict=True)])
+
+    found = []
+    for j, (candidate, bundle) in enumerate(zip(checked.prefix, checked.bundles, strict=True)):
+        scores = dict(zip(roster, verdicts[j].scores, strict=True))
+        assigned, recovered = (None if c is None else roster[c] for c in (slot_wise[j], blind[j]))
+        sound = checked.valid[j] and checked.list_valid
+        if assigned is None and edges[j]:
+            outcome = f"Abstained: {_taken(edges[j], slot_wise, roster)}."
+        elif assigned is None:
+            outcome = f"Abstained: {_too_weak(scores, any(bundle), settings)}."
+        elif assigned != candidate:
+            outcome = f"Assigned to {assigned}, not to this candidate."
+        elif not sound:
+            what = "certificate" if checked.list_valid else "list"
+            outcome = f"Assigned to this candidate, but the {what} is invalid."
+        else:
+            outcome = "Certified."
+        found.append(
+            Ruling(
+                scores,
+                terms=_terms(verdicts[j].supports[roster.index(candidate)], settings),
+                defects=list(citation_defects(window, candidate, bundle, index, settings.overlap)),
+                assigned=assigned,
+                recovered=recovered,
+                certified=sound and assigned == candidate,
+                outcome=outcome,
+                blind_outcome=None
+                if recovered == assigned
+                else _blind(recovered, checked.valid[j]),
+            )
+        )
+    return found
+
+
+def _terms(support: Support, settings: VerifierSettings) -> dict[str, float]:
+    return {
+        term.title().replace("_", ""): value
+        for term, value in support._asdict().items()
+        if getattr(settings, f"{term}_weight")
+    }
+
+
+def _too_weak(scores: Mapping[str, float], cites: bool, settings: VerifierSettings) -> str:
+    if not cites:
+        return "it cites nothing"
+    best, *others = sorted(scores, key=lambda candidate: -round(scores[candidate], 9))
+    if scores[best] < settings.threshold - TOLERANCE:
+        score, threshold = _distinctly(scores[best], settings.threshold)
+        return f"its best score, {score}, is under the threshold of {threshold}"
+    lead = scores[best] - (scores[others[0]] if others else 0)
+    if others and lead < TOLERANCE:
+        return (
+            f"{best} and {others[0]} tie, so neither leads by the margin of {settings.margin:.2f}"
+        )
+    shown, margin = _distinctly(lead, settings.margin)
+    return (
+        f"{best} leads {others[0] if others else 'zero'} by {shown}, under the margin of {margin}"
+    )
+
+
+def _distinctly(value: float, limit: float) -> tuple[str, str]:
+    """With digits enough that 0.549 does not read as the 0.55 that it falls short of."""
+    digits = next((n for n in range(2, 10) if f"{value:.{n}f}" != f"{limit:.{n}f}"), 10)
+    return f"{value:z.{digits}f}", f"{limit:.{digits}f}"
+
+
+def _taken(edges: Edges, slot_wise: Sequence[int | None], roster: Sequence[str]) -> str:
+    return "; ".join(
+        f"it points to {roster[c]}, who went to the bundle at rank {j + 1}"
+        for j, c in enumerate(slot_wise)
+        if c is not None and c in edges
+    )
+
+
+def _blind(recovered: str | None, valid: bool) -> str:
+    if recovered is not None:
+        return f"Rank-blind, it recovers {recovered}."
+    if not valid:
+        return "Rank-blind, it is left out, as its certificate is invalid."
+    return "Rank-blind, it abstains, as an assignment without it is as good."

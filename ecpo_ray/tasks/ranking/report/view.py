@@ -1,0 +1,106 @@
+"""Ranking, as `ecpo compare` and `ecpo report` see it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from markupsafe import Markup
+from pydantic import JsonValue, ValidationError
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_json_lines
+from ecpo_ray.reports.estimates import Scores
+from ecpo_ray.reports.templates import asset, render
+from ecpo_ray.reports.views import Answers, Example, TaskView
+from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.evaluation import evaluate, read_predictions
+from ecpo_ray.tasks.ranking.manifest import read_manifest
+from ecpo_ray.tasks.ranking.report.window_view import FLAGS, Output, window_example
+from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.verifiers import VERIFIERS, verifier_letter
+
+_PACKAGE = "ecpo_ray.tasks.ranking.report"
+
+
+class RankingView(TaskView):
+    noun = "window"
+    headline = ("ndcg", "vcert_ndcg", "slot_evidcons")
+    unjudged = ("ndcg", "map", "hit", "feasible")
+    flags = FLAGS
+    meanings: ClassVar[Mapping[str, str]] = {
+        "ndcg": "Positives near the top",
+        "map": "Average precision",
+        "hit": "A positive is listed",
+        "feasible": "The list and all certificates are valid",
+        "slot_evidcons": "Slots that their evidence certifies",
+        "vcert_ndcg": "NDCG of the certified slots alone",
+        "set_recover": "Set rebuilt from shuffled evidence",
+        "rank_recover": "Ranks rebuilt from shuffled evidence",
+        "pair_acc": "Recovered pairs in the listed order",
+        "kendall_tau_b": "Listed against recovered order",
+        "abstain_rate": "Slots not recovered; lower is better",
+    }
+
+    def __init__(self, data: Path, split: str, runs: Sequence[Mapping[str, Any]]) -> None:
+        self.data, self.split = load_dataset(data), split
+        self.data_digest, self.provenance = self.data.digest, self.data.provenance
+        self.credit = read_manifest(data).credit
+        self.clusters = {w.window_id: self.data.groups[w.window_id] for w in self.data.split(split)}
+
+        own = {_verifier_a(run) for run in runs}
+        a = next(iter(own)) if len(own) == 1 else VerifierSettings()
+        self._verifiers = {"a": a}
+        self.default_verifiers = sorted(set(map(self.trained_by, runs))) or ["a"]
+        if len(own) > 1:
+            self.notes = ["The runs' verifier settings differ, so all are scored by the defaults."]
+        elif changed := a.model_dump(exclude_defaults=True):
+            shown = ", ".join(f"{key}={value}" for key, value in changed.items())
+            self.notes = [f"The verifier has the settings that it had in training: {shown}."]
+
+    @classmethod
+    def trained_by(cls, run: Mapping[str, Any]) -> str:
+        return str(run.get("reward_verifier", "a"))
+
+    def verifier(self, name: str) -> VerifierSettings:
+        if name not in self._verifiers:
+            shared = self._verifiers["a"].model_dump(include={"validator_overlap", "all_edges"})
+            calibrated = VERIFIERS[verifier_letter(name)](self.data)
+            self._verifiers[name] = calibrated.model_copy(update=shared)
+        return self._verifiers[name]
+
+    def verifier_settings(self, verifier: str) -> JsonValue:
+        return self.verifier(verifier).model_dump(mode="json")
+
+    def read(self, predictions: Path) -> dict[str, Output]:
+        answers = read_predictions(predictions, self.data)
+        if None not in answers.values():
+            return {name: Output(answer) for name, answer in answers.items()}
+        raws = (line.get("raw") for _, line in read_json_lines(predictions))
+        return {
+            name: Output(answer, raw if answer is None and isinstance(raw, str) else None)
+            for (name, answer), raw in zip(answers.items(), raws, strict=True)
+        }
+
+    def scores(self, answers: Answers, verifier: str) -> Scores:
+        parsed = {name: output.answer for name, output in answers.items()}
+        return evaluate(self.data, self.split, parsed, self.verifier(verifier)).per_window
+
+    def examples(self, answers: Answers, verifiers: Sequence[str]) -> Iterator[Example]:
+        chosen = {name: self.verifier(name) for name in verifiers}
+        for window in self.data.split(self.split):
+            yield window_example(self.data, window, answers.get(window.window_id), chosen)
+
+    def style(self) -> Markup:
+        return asset(_PACKAGE, "window.css")
+
+    def legend(self) -> Markup:
+        return render(_PACKAGE, "legend.html")
+
+
+def _verifier_a(run: Mapping[str, Any]) -> VerifierSettings:
+    try:
+        return VerifierSettings.model_validate(run.get("verifier", {}))
+    except ValidationError as error:
+        field = ".".join(["task.verifier", *map(str, error.errors()[0]["loc"])])
+        problem = "this release cannot use the run's setting; restore it, or upgrade ecpo-ray"
+        raise InputError(problem, "recipe.yaml", field=field) from None

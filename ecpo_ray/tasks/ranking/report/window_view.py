@@ -1,0 +1,170 @@
+"""One window of the report: its ranking, and the cited spans in its documents."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ecpo_ray.reports.highlights import Mark, highlighted
+from ecpo_ray.reports.templates import render
+from ecpo_ray.reports.views import Example, Flag
+from ecpo_ray.tasks.ranking.dataset import RankingData
+from ecpo_ray.tasks.ranking.metrics import ndcg
+from ecpo_ray.tasks.ranking.outputs import Citation, list_field
+from ecpo_ray.tasks.ranking.overlap import is_inside
+from ecpo_ray.tasks.ranking.report.faults import answer_faults, certificate_faults
+from ecpo_ray.tasks.ranking.report.mentions import mentions, shortened
+from ecpo_ray.tasks.ranking.report.rulings import Ruling, rulings
+from ecpo_ray.tasks.ranking.validator import Validation, validate
+from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.window import Window
+
+FLAGS = (
+    NO_ANSWER := Flag("no answer", failure=True),
+    INVALID_LIST := Flag("invalid list", failure=True),
+    INVALID_CERTIFICATE := Flag("invalid certificates", failure=True),
+    OUTRANKED := Flag("positive outranked", failure=True),
+    UNCERTIFIED := Flag("positive not certified", failure=True),
+    MISDIRECTED := Flag("evidence for another", failure=True),
+    ABSTENTION := Flag("evidence abstained", failure=False),
+    DEFECT := Flag("defective citation", failure=False),
+    DISAGREEMENT := Flag("verifiers disagree", failure=False),
+)
+
+_LONGEST_ANSWER = 4000
+
+
+class Output(NamedTuple):
+    """A line of a predictions file."""
+
+    answer: Mapping[str, Any] | None
+    raw: str | None = None
+    """The model's text, where it did not parse."""
+
+
+class _Cited(NamedTuple):
+    step: int
+    citation: Citation
+    quote: str | None
+    """None if it is outside the window's documents."""
+    defects: Mapping[str, Sequence[str]]
+    """The verifiers that find each."""
+
+
+class _ScoreRow(NamedTuple):
+    candidates: Sequence[str]
+    scores: Sequence[float]
+    """By verifier."""
+
+
+@dataclass(frozen=True)
+class _Slot:
+    rank: int
+    candidate: str
+    cited: Sequence[_Cited]
+    faults: Sequence[str]
+    rulings: Mapping[str, Ruling]
+    """By verifier."""
+
+    @property
+    def score_rows(self) -> list[_ScoreRow]:
+        """Its own candidate, then the others from the best down. Those that score alike share."""
+        by_verifier = [ruling.scores for ruling in self.rulings.values()]
+        others: dict[tuple[float, ...], list[str]] = {}
+        for name in by_verifier[0]:
+            if name != self.candidate:
+                others.setdefault(tuple(round(s[name], 9) for s in by_verifier), []).append(name)
+        own = _ScoreRow([self.candidate], [scores[self.candidate] for scores in by_verifier])
+        return [own, *(_ScoreRow(others[key], key) for key in sorted(others, reverse=True))]
+
+
+def window_example(
+    data: RankingData,
+    window: Window,
+    output: Output | None,
+    verifiers: Mapping[str, VerifierSettings],
+) -> Example:
+    """`output` is None if the predictions have no line for the window."""
+    answer = output.answer if output else None
+    overlap = next(iter(verifiers.values())).validator_overlap
+    checked = validate(window, answer, overlap)
+    slots = list(_slots(data, window, answer, checked, verifiers))
+    positives = data.positives(window.window_id)
+    documents = {
+        doc_id: highlighted(data.documents[doc_id], list(_marks(slots, doc_id)), key=str(n))
+        for n, doc_id in enumerate(window.doc_lengths)
+    }
+    body = render(
+        "ecpo_ray.tasks.ranking.report",
+        "window.html",
+        window=window,
+        names={c: mentions(data, window, c) for c in window.roster},
+        positives=positives,
+        unlisted=[c for c in window.roster if c not in checked.prefix],
+        faults=list(answer_faults(window, answer)) if output else ["There is no line for it."],
+        list_valid=checked.list_valid,
+        written=_written(output) if output and not checked.feasible else None,
+        slots=slots,
+        verifiers=verifiers,
+        documents=documents,
+        doc_keys={doc_id: n for n, doc_id in enumerate(documents)},
+    )
+    flags = _flags(positives, checked, slots) if output else [NO_ANSWER]
+    subtitle = f"{window.skeleton.intent_id}, a roster of {len(window.roster)}"
+    return Example(window.window_id, subtitle, flags, body)
+
+
+def _slots(
+    data: RankingData,
+    window: Window,
+    answer: Mapping[str, Any] | None,
+    checked: Validation,
+    verifiers: Mapping[str, VerifierSettings],
+) -> Iterator[_Slot]:
+    written = list_field(answer, "certificates")
+    overlap = next(iter(verifiers.values())).validator_overlap
+    ruled = {name: rulings(window, checked, settings) for name, settings in verifiers.items()}
+    for j, (candidate, bundle) in enumerate(zip(checked.prefix, checked.bundles, strict=True)):
+        cited: list[_Cited] = []
+        for n, (i, citation) in enumerate((i, c) for i, step in enumerate(bundle) for c in step):
+            defects: dict[str, list[str]] = {}
+            for name in ruled:
+                for defect in ruled[name][j].defects[n]:
+                    defects.setdefault(defect, []).append(name)
+            doc_id, start, end, _ = citation
+            inside = is_inside(citation, window.doc_lengths)
+            quote = shortened(data.documents[doc_id][start:end]) if inside else None
+            cited.append(_Cited(i, citation, quote, defects))
+        certificate = written[j] if j < len(written) else None
+        faults = list(certificate_faults(window, candidate, certificate, overlap))
+        yield _Slot(j + 1, candidate, cited, faults, {name: ruled[name][j] for name in ruled})
+
+
+def _marks(slots: Sequence[_Slot], doc_id: str) -> Iterator[Mark]:
+    for slot in slots:
+        for _, (cited_doc, start, end, role), _, defects in slot.cited:
+            if cited_doc == doc_id:
+                tone = "primary" if role is None else "secondary"
+                yield Mark(start, end, str(slot.rank), tone, faulty=bool(defects))
+
+
+def _flags(positives: frozenset[str], checked: Validation, slots: Sequence[_Slot]) -> list[Flag]:
+    if not checked.list_valid:
+        return [INVALID_LIST]
+    ruled = [(slot, ruling) for slot in slots for ruling in slot.rulings.values()]
+    relevant = [candidate in positives for candidate in checked.prefix]
+    holds = {
+        INVALID_CERTIFICATE: not checked.feasible,
+        OUTRANKED: bool(positives) and ndcg(relevant, len(positives)) < 1,
+        UNCERTIFIED: any(s.candidate in positives and not r.certified for s, r in ruled),
+        MISDIRECTED: any(r.assigned not in (None, s.candidate) for s, r in ruled),
+        ABSTENTION: any(s.cited and r.assigned is None for s, r in ruled),
+        DEFECT: any(cited.defects for slot in slots for cited in slot.cited),
+        DISAGREEMENT: any(len({r.assigned for r in s.rulings.values()}) > 1 for s in slots),
+    }
+    return [flag for flag in holds if holds[flag]]
+
+
+def _written(output: Output) -> str | None:
+    text = output.raw if output.answer is None else json.dumps(output.answer, ensure_ascii=False)
+    return None if text is None else shortened(text, _LONGEST_ANSWER)
