@@ -1,0 +1,66 @@
+"""`ecpo sheet`: a blinded audit by people."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecpo_ray.cli.compare import DRAWS, SEED, AsJson, Data, Draws, Methods, Seed, Split
+from ecpo_ray.errors import InputError
+
+sheet = typer.Typer(
+    help="Write blinded sheets for human auditors, and score them once they are filled in.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+@sheet.command()
+def write(
+    methods: Methods,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the sheets.")],
+    key: Annotated[Path, typer.Option(metavar="FILE", help="A new file for what unblinds them.")],
+    data: Data = None,
+    split: Split = "test",
+    windows: Annotated[int, typer.Option(metavar="N", min=1, help="How many to sample.")] = 120,
+    repeat: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share that a second auditor also gets.")
+    ] = 0.2,
+    semicolons: Annotated[
+        bool, typer.Option("--semicolons", help="For spreadsheets that write decimal commas.")
+    ] = False,
+    seed: Seed = SEED,
+) -> None:
+    """Sample windows, and write their evidence without methods, ranks, scores, labels or ids."""
+    from ecpo_ray.reports.sources import opened_sources
+    from ecpo_ray.reports.study import opened_study
+    from ecpo_ray.tasks.ranking.report.blinding import blind
+    from ecpo_ray.tasks.ranking.report.sheet_files import require_free, write_sheets
+
+    if not 0 <= repeat <= 1:
+        raise InputError(f"--repeat is a share from 0 to 1, such as 0.2, but it is {repeat:g}")
+    require_free(out, key)
+    with opened_sources(methods) as sources, opened_study(sources, data, split) as study:
+        secret, auditors = blind(study, windows, repeat, seed)
+    folders = write_sheets(out, key, secret, auditors, ";" if semicolons else ",")
+    for folder, sheets, sampled in zip(
+        folders, auditors, (secret.clusters, secret.repeated), strict=False
+    ):
+        print(f"Wrote {len(sheets.bundles) - 1} bundles from {len(sampled)} windows to {folder}")
+    print(f"Keep {key} from the auditors; `ecpo sheet score` needs it.")
+
+
+@sheet.command()
+def score(
+    sheets: Annotated[list[Path], typer.Argument(metavar="SHEET...", help="Filled CSV files.")],
+    key: Annotated[Path, typer.Option(metavar="FILE", help="From `ecpo sheet write`.")],
+    draws: Draws = DRAWS,
+    seed: Seed = SEED,
+    as_json: AsJson = False,
+) -> None:
+    """Give each method's human support, with paired intervals and Krippendorff's alpha."""
+    from ecpo_ray.reports.bootstrap import Resampling
+    from ecpo_ray.tasks.ranking.report.human_support import human_support
+
+    support = human_support(key, sheets, Resampling(draws, seed))
+    print(support.model_dump_json() if as_json else support)

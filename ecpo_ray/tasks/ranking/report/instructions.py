@@ -1,0 +1,41 @@
+"""What auditors are told."""
+
+INSTRUCTIONS = """\
+Judging evidence
+================
+
+Programs were asked which candidates follow a plan, and quoted texts to show it. You judge
+the quotations. You are not told which program chose them, or for whom.
+
+Work alone, and use only what is in the row. Answer "ambiguous" whenever you cannot tell:
+that is a useful answer. Leave a cell blank only if you did not get to it.
+
+  plan        The steps, the roles that each needs, and the role that the candidate plays.
+  candidates  A letter for each, and the words by which the texts name it. The same letter
+              means the same candidate only within a set.
+  evidence    For each step, the quoted words \u27e6in brackets\u27e7 with some text around them.
+              "text 1 at 407" tells you where they are, so that you can see their order.
+              An apostrophe before = + - or @ is there to keep the cell plain text.
+
+First fill in bundles.csv
+-------------------------
+
+  supported   yes, no or ambiguous. Does every step that has evidence show an event of that
+              kind, with the quoted words in the roles that they are given?
+  candidate   A letter, or ambiguous. Whom does this evidence show following the plan?
+  order       A number, or ambiguous. Among the rows of the same set, give 1 to the evidence
+              that shows the plan best, 2 to the next, and so on. Equal rows may share one.
+
+Then fill in pairs.csv
+----------------------
+
+Do not open it until bundles.csv is finished, and do not go back.
+
+  stronger    One of the two letters, or ambiguous. Whom does the evidence support more?
+
+Saving
+------
+
+Save each sheet as "CSV UTF-8". You may sort the rows, wrap the text and add a column of
+notes. Leave the header and the item column as they are.
+"""
