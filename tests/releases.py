@@ -146,3 +146,40 @@ def spelled(document):
         )
         for event in document.events
     ]
+
+
+def textee_line(doc_id, text, *events, **more):
+    """`text` is split at spaces. An event is (type, trigger, {role: words}); `x#2` is the 2nd x."""
+    tokens = text.split(" ")
+
+    def span(words):
+        words, _, nth = words.partition("#")
+        size = len(words.split())
+        starts = [i for i in range(len(tokens)) if tokens[i : i + size] == words.split()]
+        start = starts[int(nth or 1) - 1]
+        return {"start": start, "end": start + size, "text": words}
+
+    mentions = [
+        {
+            "event_type": etype,
+            "trigger": span(trigger),
+            "arguments": [{"role": role, **span(words)} for role, words in arguments.items()],
+        }
+        for etype, trigger, arguments in events
+    ]
+    return {"doc_id": doc_id, "tokens": tokens, "event_mentions": mentions, **more}
+
+
+def maven_ere_article(doc_id):
+    """The text of `maven_article`, and its events."""
+    sentences = ["Norland massed troops.", "Norland stormed the old fort."]
+    sentences.append(f"The assault ended in {doc_id}.")
+    attack = [{"sent_id": 2, "offset": [1, 2]}, {"sent_id": 1, "offset": [1, 2]}]
+    return {
+        "id": doc_id,
+        "tokens": [sentence.replace(".", " .").split() for sentence in sentences],
+        "events": [
+            {"type": "Come_together", "mention": [{"sent_id": 0, "offset": [1, 2]}]},
+            {"type": "Attack", "mention": attack},
+        ],
+    }

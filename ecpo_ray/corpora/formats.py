@@ -7,15 +7,19 @@ from pathlib import Path
 
 from ecpo_ray.corpora.casie import read_casie
 from ecpo_ray.corpora.maven_arg import read_maven_arg
+from ecpo_ray.corpora.maven_ere import read_maven_ere
 from ecpo_ray.corpora.model import Corpus, Document
 from ecpo_ray.corpora.rams import read_rams
+from ecpo_ray.corpora.textee import read_textee
 from ecpo_ray.corpora.wikievents import read_wikievents
 from ecpo_ray.errors import InputError
 
 READERS: dict[str, Callable[[Path], Corpus]] = {
     "casie": read_casie,
     "maven-arg": read_maven_arg,
+    "maven-ere": read_maven_ere,
     "rams": read_rams,
+    "textee": read_textee,
     "wikievents": read_wikievents,
 }
 
@@ -38,7 +42,11 @@ def read_corpus(format_name: str, source: Path) -> Corpus:
         by_text.setdefault(document.text, document)
     documents = tuple(sorted(by_text.values(), key=lambda document: document.doc_id))
     repeats = Counter({SAME_TEXT: len(corpus.documents) - len(documents)})
-    return replace(corpus, documents=documents, notes=Counter(corpus.notes) + repeats)
+    dropped = corpus.dropped.union(
+        *((doc.doc_id, *doc.merged) for doc in corpus.documents if by_text[doc.text] is not doc)
+    )
+    notes = Counter(corpus.notes) + repeats
+    return replace(corpus, documents=documents, notes=notes, dropped=dropped)
 
 
 def _held_out_first(document: Document) -> tuple[bool, bool, str]:

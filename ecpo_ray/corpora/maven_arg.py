@@ -1,6 +1,7 @@
 """MAVEN-Arg: character offsets, and arguments that belong to an event, not to a mention of it."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +12,7 @@ from ecpo_ray.corpora.model import Corpus, Document, EventMention, Mention, Part
 from ecpo_ray.corpora.offsets import realign
 from ecpo_ray.corpora.release import SourceRecord, native_split, split_files
 from ecpo_ray.errors import InputError
-from ecpo_ray.files import parse_record, read_json_lines
+from ecpo_ray.files import Model, parse_record, read_json_lines
 
 CREDIT = "Wang et al. (2023)"
 
@@ -73,18 +74,26 @@ class _Article(SourceRecord):
 
 def read_maven_arg(source: Path) -> Corpus:
     notes = Counter[str]()
-    documents = []
+    articles = labelled_articles(source, _Article, notes)
+    documents = tuple(_document(article, split, notes) for article, split in articles)
+    return Corpus("MAVEN-Arg", CREDIT, documents, +notes)
+
+
+def labelled_articles(
+    source: Path, model: type[Model], notes: Counter[str]
+) -> Iterator[tuple[Model, str | None]]:
+    """The records of either MAVEN release, each with its split."""
+    labelled = False
     for path in split_files(source):
         for line, value in read_json_lines(path):
             if _is_unlabelled(value, native_split(path)):
                 notes[UNLABELLED] += 1
             else:
-                article = parse_record(value, _Article, path, line)
-                documents.append(_document(article, native_split(path), notes))
-    if notes[UNLABELLED] and not documents:
+                labelled = True
+                yield parse_record(value, model, path, line), native_split(path)
+    if notes[UNLABELLED] and not labelled:
         problem = "no document here has labelled events; name train.jsonl or valid.jsonl"
         raise InputError(problem, source, field="events")
-    return Corpus("MAVEN-Arg", CREDIT, tuple(documents), +notes)
 
 
 def _is_unlabelled(value: object, split: str | None) -> bool:

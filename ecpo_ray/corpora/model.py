@@ -14,6 +14,13 @@ class Mention:
     def of(self, text: str) -> str:
         return text[self.start : self.end]
 
+    def overlap(self, other: "Mention") -> float:
+        """Intersection over union."""
+        shared = min(self.end, other.end) - max(self.start, other.start)
+        return (
+            shared / (max(self.end, other.end) - min(self.start, other.start)) if shared > 0 else 0
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Participant:
@@ -29,6 +36,8 @@ class EventMention:
     etype: str
     trigger: Mention
     participants: tuple[Participant, ...]
+    time: float | None = None
+    """A number, or a date as days since 1970."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +49,8 @@ class Document:
     """Documents that were cut from one text share it, and must share a split."""
     split: str | None = None
     """Train, dev or test, where the release says so."""
+    merged: tuple[str, ...] = ()
+    """The ids of the release's other records that are now parts of this document."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,3 +60,5 @@ class Corpus:
     documents: tuple[Document, ...]
     notes: Mapping[str, int] = field(default_factory=dict)
     """What the reader repaired or left out, and how often."""
+    dropped: frozenset[str] = frozenset()
+    """The ids of the release's records that are in no document."""

@@ -5,7 +5,7 @@ Each article becomes one document, so that no sentence and no event is counted t
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -15,6 +15,7 @@ from ecpo_ray.corpora.linking import link_by_name
 from ecpo_ray.corpora.model import Corpus, Document, EventMention, Participant
 from ecpo_ray.corpora.offsets import TokenisedText
 from ecpo_ray.corpora.release import SourceRecord, native_split, split_files
+from ecpo_ray.corpora.stitching import stitch
 from ecpo_ray.files import read_records
 
 CREDIT = "Ebner et al. (2020)"
@@ -67,19 +68,22 @@ def read_rams(source: Path) -> Corpus:
 
     notes = Counter[str]()
     documents = []
+    dropped = set[str]()
     for article, by_split in articles.items():
         split = max(by_split, key=_LEAST_HELD_OUT_FIRST.index)
         records = sorted(by_split.pop(split), key=lambda record: record.doc_key)
         notes[CROSSES_SPLITS] += sum(map(len, by_split.values()))
+        dropped.update(record.doc_key for others in by_split.values() for record in others)
         documents.append(_document(article, split, records, notes))
-    return Corpus("RAMS", CREDIT, tuple(documents), +notes)
+    return Corpus("RAMS", CREDIT, tuple(documents), +notes, frozenset(dropped))
 
 
 def _document(
     article: str, split: str | None, records: Sequence[_Record], notes: Counter[str]
 ) -> Document:
     doc_id = records[0].doc_key
-    passages = _stitch(record.sentences for record in records)
+    # The release does not say in what order the excerpts came that do not overlap.
+    passages = stitch(record.sentences for record in records)
     text = TokenisedText.join((token for s in passage for token in s) for passage in passages)
     readings = defaultdict(list)
     for record in records:
@@ -87,7 +91,8 @@ def _document(
         readings[event.trigger].append(event)
     notes[SAME_TRIGGER] += len(records) - len(readings)
     events = tuple(max(alike, key=_detail) for alike in readings.values())
-    return Document(doc_id, text.text, events, article, split)
+    merged = tuple(record.doc_key for record in records[1:])
+    return Document(doc_id, text.text, events, article, split, merged)
 
 
 def _detail(event: EventMention) -> tuple[int, bool]:
@@ -103,28 +108,6 @@ def _event(doc_id: str, record: _Record, text: TokenisedText, shift: int) -> Eve
     first, last = record.trigger
     trigger = text.mention(shift + first, shift + last + 1)
     return EventMention(record.etype, trigger, tuple(participants))
-
-
-def _stitch(excerpts: Iterable[_Passage]) -> list[_Passage]:
-    """Join the excerpts that overlap. The release does not say in what order the rest came."""
-    passages: list[_Passage] = []
-    for excerpt in excerpts:
-        apart = []
-        for passage in passages:
-            if joined := _join(passage, excerpt) or _join(excerpt, passage):
-                excerpt = joined
-            else:
-                apart.append(passage)
-        passages = [*apart, excerpt]
-    return passages
-
-
-def _join(earlier: _Passage, later: _Passage) -> _Passage | None:
-    for start in range(len(earlier)):
-        shared = earlier[start : start + len(later)]
-        if shared == later[: len(shared)]:
-            return earlier + later[len(shared) :]
-    return None
 
 
 def _first_token(excerpt: _Passage, passages: Sequence[_Passage]) -> int:

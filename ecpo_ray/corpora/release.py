@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ecpo_ray.errors import InputError
 
-_SPLITS = {"train": "train", "dev": "dev", "valid": "dev", "validation": "dev", "test": "test"}
+SPLIT_NAMES = {"train": "train", "dev": "dev", "valid": "dev", "validation": "dev", "test": "test"}
 _JSON_ENDING = re.compile(r"\.(json|jsonl|jsonlines)(\.gz)?$", re.IGNORECASE)
 _DEEPEST = 4
 
@@ -25,7 +25,11 @@ def stem(path: Path) -> str:
 
 def native_split(path: Path) -> str | None:
     """The split that a file is named for, as in `valid.jsonl` or `rams_dev.jsonlines`."""
-    named = {_SPLITS[word] for word in re.findall("[a-z]+", stem(path).lower()) if word in _SPLITS}
+    named = {
+        SPLIT_NAMES[word]
+        for word in re.findall("[a-z]+", stem(path).lower())
+        if word in SPLIT_NAMES
+    }
     return named.pop() if len(named) == 1 else None
 
 
@@ -33,7 +37,7 @@ def split_files(source: Path) -> list[Path]:
     """The files of a release that has one for each split."""
     return find_files(
         source,
-        lambda path: stem(path).lower() in _SPLITS,
+        lambda path: stem(path).lower() in SPLIT_NAMES,
         lambda path: ".jsonl" in path.name.lower(),
         expected="train, dev or test file of JSON lines",
     )

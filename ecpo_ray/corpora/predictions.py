@@ -1,0 +1,74 @@
+"""An extractor's TextEE lines, joined to the documents that it read."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ecpo_ray.corpora.model import Document
+from ecpo_ray.corpora.textee_lines import Line, line_files, place_events, read_lines
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_bytes
+
+OF_DROPPED = "lines ignored, since their documents were dropped"
+
+
+@dataclass(frozen=True)
+class Predictions:
+    documents: Mapping[str, Document]
+    """Each document, with the predicted events in place of its own."""
+    digests: Mapping[str, str]
+    """The SHA-256 of each file, by name."""
+    notes: Mapping[str, int]
+
+
+def read_predictions(
+    source: Path, splits: Mapping[str, Sequence[Document]], dropped: Collection[str] = ()
+) -> Predictions:
+    """Every document needs a line, since a lost line would pass for a text with no events."""
+    homes = {
+        name: (document.doc_id, split)
+        for split, documents in splits.items()
+        for document in documents
+        for name in (document.doc_id, *document.merged)
+    }
+    lines: dict[str, list[Line]] = {doc_id: [] for doc_id, _ in homes.values()}
+    notes = Counter[str]()
+    for line in read_lines(source):
+        name = line.record.doc_id
+        if name in homes:
+            doc_id, split = homes[name]
+            _require_unseen(line, split)
+            lines[doc_id].append(line)
+        elif name in dropped:
+            notes[OF_DROPPED] += 1
+        else:
+            problem = f"the source has no document {name!r:.80}; its ids are like {min(lines)!r}"
+            raise line.error("doc_id", problem)
+    if missing := sorted(doc_id for doc_id, own in lines.items() if not own):
+        raise InputError(
+            f"{len(missing):,} of the {len(lines):,} documents have no line, such as "
+            f"{missing[0]!r}; give each one, with empty event_mentions where nothing was found",
+            source,
+        )
+
+    predicted = {
+        doc.doc_id: replace(
+            doc, events=place_events(doc.doc_id, doc.text, lines[doc.doc_id], notes)
+        )
+        for documents in splits.values()
+        for doc in documents
+    }
+    digests = {p.name: hashlib.sha256(read_bytes(p)).hexdigest() for p in line_files(source)}
+    return Predictions(predicted, digests, {f"predictions: {k}": n for k, n in (+notes).items()})
+
+
+def _require_unseen(line: Line, split: str) -> None:
+    if line.split == "train" and split != "train":
+        raise line.error(
+            "doc_id",
+            f"{line.record.doc_id!r} is given as a train document, but here it is in {split}, so "
+            "the extractor may have learnt its events; use the splits of --export-textee, with "
+            "the same --seed",
+        )

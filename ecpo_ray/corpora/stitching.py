@@ -1,0 +1,42 @@
+"""Put overlapping excerpts together again, and keep texts that share a passage in one split."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TypeVar
+
+from scipy.cluster.hierarchy import DisjointSet
+
+Item = TypeVar("Item")
+
+
+def stitch(excerpts: Iterable[tuple[Item, ...]], least: int = 1) -> list[tuple[Item, ...]]:
+    """Join the excerpts that overlap by at least `least` items. The others stay apart."""
+    passages: list[tuple[Item, ...]] = []
+    for excerpt in excerpts:
+        apart = []
+        for passage in passages:
+            if joined := _join(passage, excerpt, least) or _join(excerpt, passage, least):
+                excerpt = joined
+            else:
+                apart.append(passage)
+        passages = [*apart, excerpt]
+    return passages
+
+
+def _join(
+    earlier: tuple[Item, ...], later: tuple[Item, ...], least: int
+) -> tuple[Item, ...] | None:
+    for start in range(len(earlier) - least + 1):
+        shared = earlier[start : start + len(later)]
+        if shared == later[: len(shared)]:
+            return earlier + later[len(shared) :]
+    return None
+
+
+def families(traits: Mapping[str, Iterable[Hashable]]) -> dict[str, str]:
+    """For each name, the least of all the names that shared traits connect it with."""
+    related = DisjointSet(traits)
+    owners: dict[Hashable, str] = {}
+    for name, own in traits.items():
+        for other in {owners.setdefault(trait, name) for trait in own}:
+            related.merge(name, other)
+    return {name: first for names in related.subsets() for first in [min(names)] for name in names}

@@ -1,0 +1,72 @@
+"""TextEE: many corpora in one format. A line is an excerpt, and RAMS's excerpts overlap."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ecpo_ray.corpora.model import Corpus, Document
+from ecpo_ray.corpora.stitching import families, stitch
+from ecpo_ray.corpora.textee_lines import Line, place_events, read_lines
+from ecpo_ray.corpora.tokens import squeeze
+
+CREDIT = "its own authors, as processed by Huang et al. (2024)"
+
+STITCHED = "documents joined to another that they overlap"
+CROSSES_SPLITS = "families of documents that share a passage across the source's own splits"
+
+_PASSAGE = 15
+"""Texts with this many tokens in a row in common are taken to be from one article."""
+
+
+def read_textee(source: Path) -> Corpus:
+    lines: dict[str, list[Line]] = defaultdict(list)
+    for line in read_lines(source):
+        own = lines[line.record.doc_id]
+        if own and own[0].split != line.split:
+            problem = f"{line.record.doc_id!r} is also in {own[0].path.name}; keep it in one split"
+            raise line.error("doc_id", problem)
+        own.append(line)
+
+    tokens = {
+        doc_id: tuple(token for line in own for token in line.record.tokens)
+        for doc_id, own in sorted(lines.items())
+    }
+    articles = families({doc_id: _passages(own) for doc_id, own in tokens.items()})
+    relatives: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for doc_id in tokens:
+        relatives[articles[doc_id], lines[doc_id][0].split].append(doc_id)
+
+    splits = Counter(article for article, _ in relatives)
+    notes = Counter({CROSSES_SPLITS: sum(count > 1 for count in splits.values())})
+    documents = []
+    for (article, split), doc_ids in relatives.items():
+        for members, passage in _overlapping({doc_id: tokens[doc_id] for doc_id in doc_ids}):
+            first, *others = members
+            parts = [line for doc_id in members for line in lines[doc_id]]
+            text = " ".join(passage) if others else "\n\n".join(map(_text, parts))
+            events = place_events(first, text, parts, notes)
+            documents.append(Document(first, text, events, article, split, tuple(others)))
+            notes[STITCHED] += len(others)
+    return Corpus("a TextEE corpus", CREDIT, tuple(documents), +notes)
+
+
+def _passages(tokens: Sequence[str]) -> Iterator[str]:
+    for start in range(max(1, len(tokens) - _PASSAGE + 1)):
+        yield " ".join(tokens[start : start + _PASSAGE])
+
+
+def _overlapping(
+    tokens: dict[str, tuple[str, ...]],
+) -> Iterator[tuple[list[str], tuple[str, ...]]]:
+    """Each stitched passage, with the documents that are parts of it."""
+    left = {doc_id: squeeze("".join(own)) for doc_id, own in tokens.items()}
+    for passage in stitch(tokens.values(), _PASSAGE):
+        whole = squeeze("".join(passage))
+        if members := [doc_id for doc_id, own in left.items() if own in whole]:
+            yield members, passage
+            left = {doc_id: own for doc_id, own in left.items() if doc_id not in members}
+
+
+def _text(line: Line) -> str:
+    text, joined = line.record.text, " ".join(line.record.tokens)
+    return text if text is not None and squeeze(text) == squeeze(joined) else joined

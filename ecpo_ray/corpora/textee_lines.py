@@ -1,0 +1,195 @@
+"""A line in TextEE's format, and where its token offsets fall in a document's characters."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, takewhile
+from pathlib import Path
+
+from pydantic import Field
+
+from ecpo_ray.corpora.linking import link_by_name
+from ecpo_ray.corpora.model import EventMention, Mention, Participant
+from ecpo_ray.corpora.release import SPLIT_NAMES, SourceRecord, find_files, native_split, stem
+from ecpo_ray.corpora.tokens import Finder, squeeze
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_records
+
+SAME_TRIGGER = "events merged with another on the same trigger"
+PARTLY_READ = "documents of which the lines leave some text out"
+
+
+class _Span(SourceRecord):
+    start: int
+    end: int
+    text: str | None = None
+
+
+class _Entity(_Span):
+    id: str
+
+
+class _Argument(SourceRecord):
+    role: str = Field(min_length=1)
+    entity_id: str | None = None
+    start: int | None = None
+    end: int | None = None
+    text: str | None = None
+
+
+class _Event(SourceRecord):
+    event_type: str = Field(min_length=1)
+    trigger: _Span
+    arguments: list[_Argument] | None = None
+
+
+class _Record(SourceRecord):
+    doc_id: str = Field(min_length=1)
+    text: str | None = None
+    tokens: list[str]
+    event_mentions: list[_Event]
+    entity_mentions: list[_Entity] | None = None
+    split: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A document, or any excerpt of one."""
+
+    record: _Record
+    path: Path
+    number: int
+
+    @property
+    def split(self) -> str | None:
+        return SPLIT_NAMES.get(self.record.split or "") or native_split(self.path)
+
+    def error(self, field: str, problem: str) -> InputError:
+        return InputError(problem, self.path, self.number, field)
+
+
+def line_files(source: Path) -> list[Path]:
+    return find_files(
+        source,
+        lambda path: stem(path).lower() in SPLIT_NAMES,
+        lambda path: True,
+        expected="file of TextEE lines, such as dev.json,",
+    )
+
+
+def read_lines(source: Path) -> Iterator[Line]:
+    for path in line_files(source):
+        for number, record in read_records(path, _Record):
+            yield Line(record, path, number)
+
+
+def place_events(
+    doc_id: str, text: str, lines: Sequence[Line], notes: Counter[str]
+) -> tuple[EventMention, ...]:
+    """The lines' events in `text`. Of lines that share a trigger, the fullest speaks for it."""
+    finder = Finder(text)
+    read = bytearray(len(finder.visible))
+    kept: dict[Mention, list[EventMention]] = {}
+    count = place = 0
+    for line in lines:
+        ends = [0, *accumulate(len(squeeze(token)) for token in line.record.tokens)]
+        excerpt = _Excerpt(line, doc_id, text, finder, _place(line, text, finder, place), ends)
+        place = excerpt.place + ends[-1]
+        read[excerpt.place : place] = b"\1" * ends[-1]
+
+        readings: dict[Mention, list[EventMention]] = {}
+        for event in dict.fromkeys(excerpt.events()):
+            readings.setdefault(event.trigger, []).append(event)
+        for trigger, events in readings.items():
+            kept[trigger] = max(kept.get(trigger, events), events, key=_arguments)
+        count += len(line.record.event_mentions)
+    placed = tuple(event for events in kept.values() for event in events)
+    notes[SAME_TRIGGER] += count - len(placed)
+    notes[PARTLY_READ] += not all(read)
+    return placed
+
+
+def _arguments(events: Sequence[EventMention]) -> int:
+    return sum(len(event.participants) for event in events)
+
+
+def _place(line: Line, text: str, finder: Finder, previous_end: int) -> int:
+    record = line.record
+    if not (wanted := squeeze("".join(record.tokens))):
+        return previous_end
+    places = list(finder.places(wanted))
+    if not places:
+        raise line.error("tokens", _mismatch(record, wanted, finder))
+    # A RAMS article may hold one passage twice, spaced in two ways.
+    spellings = (record.text, " ".join(record.tokens))
+    places = [p for p in places if finder.mention(p, len(wanted)).of(text) in spellings] or places
+    if previous_end in places:
+        return previous_end
+    if len(places) > 1 and record.event_mentions:
+        raise line.error(
+            "tokens",
+            f"these are in document {record.doc_id!r} {len(places)} times; "
+            "put the document's lines in order, with no text left out between them",
+        )
+    return places[0]
+
+
+def _mismatch(record: _Record, wanted: str, finder: Finder) -> str:
+    starts = list(finder.places(wanted[:8])) or [0]
+    agreed = max(
+        sum(takewhile(bool, map(str.__eq__, wanted, finder.visible[start:]))) for start in starts
+    )
+    ends = accumulate(len(squeeze(token)) for token in record.tokens)
+    i = next(i for i, end in enumerate(ends) if end > agreed)
+    return (
+        f"document {record.doc_id!r} does not have these, from token {i} "
+        f"({record.tokens[i]!r:.40}) on; tokens must keep the text's own characters, "
+        "as those of --export-textee do"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Excerpt:
+    line: Line
+    doc_id: str
+    text: str
+    finder: Finder
+    place: int
+    ends: Sequence[int]
+    """How many visible characters come before each token, and before the line's end."""
+
+    def events(self) -> Iterator[EventMention]:
+        for i, event in enumerate(self.line.record.event_mentions):
+            field = f"event_mentions[{i}]"
+            participants = dict.fromkeys(
+                self._participant(f"{field}.arguments[{j}]", argument)
+                for j, argument in enumerate(event.arguments or ())
+            )
+            trigger = self._mention(f"{field}.trigger", event.trigger)
+            yield EventMention(event.event_type, trigger, tuple(participants))
+
+    def _participant(self, field: str, argument: _Argument) -> Participant:
+        span: _Span | None
+        if argument.start is not None and argument.end is not None:
+            span = _Span(start=argument.start, end=argument.end, text=argument.text)
+        else:
+            entities = self.line.record.entity_mentions or ()
+            span = next((entity for entity in entities if entity.id == argument.entity_id), None)
+        if span is None:
+            problem = "give this a start and an end, or an entity_id that is in entity_mentions"
+            raise self.line.error(field, problem)
+        mention = self._mention(field, span)
+        return Participant(argument.role, mention, link_by_name(self.doc_id, mention.of(self.text)))
+
+    def _mention(self, field: str, span: _Span) -> Mention:
+        tokens, fix = self.line.record.tokens, "offsets count tokens, and the end is exclusive"
+        if not 0 <= span.start < span.end <= len(tokens):
+            problem = f"{span.start} to {span.end} is no part of the line's {len(tokens)} tokens"
+            raise self.line.error(field, f"{problem}; {fix}")
+        words = " ".join(tokens[span.start : span.end])
+        length = self.ends[span.end] - self.ends[span.start]
+        # Generative extractors often give the text in another case.
+        if not length or squeeze(span.text or words).casefold() != squeeze(words).casefold():
+            problem = f"tokens {span.start} to {span.end} are {words!r:.60}, not {span.text!r:.60}"
+            raise self.line.error(field, f"{problem}; {fix}")
+        return self.finder.mention(self.place + self.ends[span.start], length)
