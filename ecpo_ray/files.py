@@ -211,6 +211,8 @@ def _json_line(value: Mapping[str, Any]) -> str:
 def _explain(kind: str, message: str, found: object) -> str:
     if kind == "missing":
         return "this field is required; add it"
+    if kind == "extra_forbidden":
+        return "there is no such field; correct its name, or remove it"
     if kind == "value_error":
         return message.removeprefix("Value error, ")
     if kind == "too_short":

@@ -41,11 +41,14 @@ def report(folder: Path) -> None:
     """Validate every file of a data set, then print what it holds and any warnings."""
     from ecpo_ray.tasks.ranking.dataset import load_dataset, read_audit_refs
     from ecpo_ray.tasks.ranking.overview import describe, find_warnings
+    from ecpo_ray.tasks.ranking.reach import measure_reach
 
     data = load_dataset(folder)
     read_audit_refs(data)
     typer.echo(describe(data))
-    for warning in find_warnings(data):
+    reach = measure_reach(data)
+    typer.echo(reach)
+    for warning in (*find_warnings(data), *reach.warnings()):
         typer.echo(f"warning: {warning}", err=True)
 
 

@@ -1,57 +1,183 @@
 """`ecpo prepare`."""
 
 import math
+from collections.abc import Mapping
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ecpo_ray.errors import InputError
 
+if TYPE_CHECKING:
+    from ecpo_ray.tasks.ranking.prepare.pipeline import Preparation
+
+_MAPS = ("--stage-map", "--role-map", "--skeletons", "--preset")
+_CORPUS = (*_MAPS, "--noise", "--predictions", "--roster", "--export-textee")
+_FLAGS = {
+    "casie": _CORPUS,
+    "hotpotqa": (),
+    "maven-arg": _CORPUS,
+    "maven-ere": (*_CORPUS, "--arguments"),
+    "rams": _CORPUS,
+    "textee": _CORPUS,
+    "wikievents": _CORPUS,
+    "documents": (*_MAPS, "--events", "--predictions", "--aliases", "--labels", "--export-textee"),
+}
+
+
+class _Roster(StrEnum):
+    closed = "closed"
+    predicted = "predicted"
+    hybrid = "hybrid"
+
+
+def _file(help_text: str, metavar: str = "FILE") -> object:
+    return typer.Option(metavar=metavar, help=help_text)
+
 
 def prepare(
-    format_name: Annotated[
-        str, typer.Argument(metavar="FORMAT", help="casie, maven-arg, rams or wikievents.")
-    ],
+    format_name: Annotated[str, typer.Argument(metavar="FORMAT", help=f"{', '.join(_FLAGS)}.")],
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="The release's folder, or one file of it.")
+        Path,
+        typer.Argument(
+            metavar="SOURCE", help="The release's folder or one file of it; or your text files."
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the data set.")],
     task: Annotated[str, typer.Option(help="What the data set is for.")] = "ranking",
     seed: Annotated[int, typer.Option(help="Seeds the splits, the noise and the ids.")] = 0,
     noise: Annotated[
-        float, typer.Option(help="Scales the rate of every extractor mistake; 0 keeps gold events.")
-    ] = 1.0,
-    stage_map: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Replaces the map from types to stages.")
+        float | None,
+        typer.Option(help="Scales the rates of simulated mistakes (default 1); 0 keeps gold."),
     ] = None,
+    stage_map: Annotated[Path | None, _file("Replaces the map from types to stages.")] = None,
     role_map: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Replaces the map to Agent, Target and Context."),
+        Path | None, _file("Replaces the map to Agent, Target and Context.")
     ] = None,
-    skeletons: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Replaces the skeleton bank.")
+    skeletons: Annotated[Path | None, _file("Replaces the skeleton bank.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this corpus's maps and skeletons.")
     ] = None,
+    predictions: Annotated[
+        Path | None, _file("An extractor's events, as TextEE lines: a file or a folder.", "PATH")
+    ] = None,
+    roster: Annotated[
+        _Roster | None, typer.Option(help="The gold entities (default), predicted ones, or both.")
+    ] = None,
+    arguments: Annotated[
+        Path | None, _file("For maven-ere: the MAVEN-Arg release.", "PATH")
+    ] = None,
+    events: Annotated[Path | None, _file("For documents: events that quote the text.")] = None,
+    aliases: Annotated[Path | None, _file("For documents: which words name whom.")] = None,
+    labels: Annotated[Path | None, _file("For documents: each window's positives.")] = None,
+    export_textee: Annotated[
+        bool,
+        typer.Option("--export-textee", help="Write the documents for an extractor instead."),
+    ] = False,
 ) -> None:
-    """Turn a public corpus into a data set."""
-    from ecpo_ray.cli.check import report
+    """Turn a public corpus, or your own documents, into a data set."""
+    if task != "ranking":
+        raise InputError(f"this release cannot prepare the task {task!r}; use --task ranking")
+    flags = {
+        "--noise": noise,
+        "--stage-map": stage_map,
+        "--role-map": role_map,
+        "--skeletons": skeletons,
+        "--preset": preset,
+        "--predictions": predictions,
+        "--roster": roster,
+        "--arguments": arguments,
+        "--events": events,
+        "--aliases": aliases,
+        "--labels": labels,
+        "--export-textee": export_textee or None,
+    }
+    _require_sense(format_name, [flag for flag, value in flags.items() if value is not None])
+    if noise is not None and not 0 <= noise < math.inf:
+        raise InputError(f"--noise is {noise}; give a finite number, 0 or more")
+    if export_textee:
+        return _export(format_name, source, out, seed, arguments)
+    if format_name == "hotpotqa":
+        return _hotpotqa(source, out, seed)
+
+    from ecpo_ray.tasks.ranking.prepare.documents import Annotations, prepare_documents
     from ecpo_ray.tasks.ranking.prepare.noise import Noise
     from ecpo_ray.tasks.ranking.prepare.pipeline import prepare_ranking
     from ecpo_ray.tasks.ranking.prepare.preset import Overrides
 
-    if task != "ranking":
-        raise InputError(f"this release cannot prepare the task {task!r}; use --task ranking")
-    if not 0 <= noise < math.inf:
-        raise InputError(f"--noise is {noise}; give a finite number, 0 or more")
-    overrides = Overrides(stage_map, role_map, skeletons)
-    done = prepare_ranking(format_name, source, out, seed, Noise().scaled(noise), overrides)
+    overrides = Overrides(stage_map, role_map, skeletons, preset)
+    if format_name != "documents":
+        done = prepare_ranking(
+            format_name,
+            source,
+            out,
+            seed,
+            Noise().scaled(1.0 if noise is None else noise),
+            overrides,
+            predictions=predictions,
+            roster=(roster or _Roster.closed).value,
+            arguments=arguments,
+        )
+        return _show(done, out, "gold events", "give more of the corpus")
+    if (found := events or predictions) is None:
+        raise InputError("documents need their events; give --events, or --predictions")
+    annotations = Annotations(found, predictions is not None, aliases, labels)
+    done = prepare_documents(source, out, seed, overrides, annotations)
+    return _show(done, out, "events", "that matters only for training")
 
-    typer.echo(f"{done.corpus}, by {done.credit}")
-    typer.echo(f"  splits: {done.split_rule}")
-    counts = {"distinct documents": done.documents, "gold events": done.events, **done.notes}
-    for what, count in counts.items():
-        typer.echo(f"  {what}: {count:,}")
+
+def _require_sense(format_name: str, given: list[str]) -> None:
+    if format_name not in _FLAGS:
+        raise InputError(f"this release cannot read {format_name!r}; use {', '.join(_FLAGS)}")
+    for flag in given:
+        if flag not in _FLAGS[format_name]:
+            raise InputError(f"{flag} does not apply to {format_name}; leave it out")
+        if "--export-textee" in given and flag not in ("--export-textee", "--arguments"):
+            raise InputError(f"{flag} changes nothing that --export-textee writes; leave it out")
+        if "--predictions" in given and flag in ("--noise", "--events"):
+            raise InputError(f"--predictions takes the place of {flag}; give one of the two")
+
+
+def _hotpotqa(source: Path, out: Path, seed: int) -> None:
+    from ecpo_ray.cli.check import report
+    from ecpo_ray.tasks.ranking.hotpot.prepare import prepare_hotpotqa
+
+    typer.echo("\n".join([*prepare_hotpotqa(source, out, seed), ""]))
+    report(out)
+
+
+def _export(format_name: str, source: Path, out: Path, seed: int, arguments: Path | None) -> None:
+    from ecpo_ray.tasks.ranking.prepare.documents import load_documents
+    from ecpo_ray.tasks.ranking.prepare.export import export_textee
+    from ecpo_ray.tasks.ranking.prepare.pipeline import load_corpus
+    from ecpo_ray.tasks.ranking.prepare.splits import split_documents
+
+    own = format_name == "documents"
+    corpus = load_documents(source, out) if own else load_corpus(format_name, source, arguments)
+    splits = split_documents(corpus.documents, seed)
+    written = export_textee(splits, out)
+    _count(corpus.name, corpus.credit, splits.rule, {**corpus.notes, **written})
+
+
+def _show(done: "Preparation", out: Path, events: str, on_empty_split: str) -> None:
+    from ecpo_ray.cli.check import report
+    from ecpo_ray.reports.tables import metrics_table
+
+    counts = {"distinct documents": done.documents, events: done.events, **done.notes}
+    _count(done.corpus, done.credit, done.split_rule, counts)
+    if done.figures:
+        typer.echo(f"\n{metrics_table(done.figures)}")
     typer.echo()
     report(out)
-    for split in done.empty_splits:
-        typer.echo(f"warning: the {split} split has no windows; give more of the corpus", err=True)
+    empty = (f"the {split} split has no windows; {on_empty_split}" for split in done.empty_splits)
+    for warning in (*done.warnings, *empty):
+        typer.echo(f"warning: {warning}", err=True)
+
+
+def _count(corpus: str, credit: str, split_rule: str, counts: Mapping[str, int]) -> None:
+    typer.echo(f"{corpus}, by {credit}" if credit else corpus)
+    typer.echo(f"  splits: {split_rule}")
+    for what, count in counts.items():
+        typer.echo(f"  {what}: {count:,}")

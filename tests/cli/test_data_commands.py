@@ -28,6 +28,7 @@ def test_prepare_ends_with_a_summary_that_check_repeats(tmp_path, source):
     assert any(line.startswith("all 20 60 20 ") for line in lines)
     checked = ecpo("check", tmp_path / "out")
     assert "no benchmark result" in checked.stdout
+    assert "rm-cycle, in alignment order, on 18 non-test windows" in checked.stdout
     assert prepared.stdout.endswith(checked.stdout)
 
 
@@ -48,6 +49,11 @@ def test_prepare_depends_on_its_seed_and_not_on_the_process(tmp_path, source):
         ("phee", [], "cannot read 'phee'; use casie"),
         ("casie", ["--task", "extraction"], "use --task ranking"),
         ("casie", ["--noise", "-1"], "0 or more"),
+        ("casie", ["--labels", "l"], "--labels does not apply to casie"),
+        ("hotpotqa", ["--noise", "0"], "--noise does not apply to hotpotqa"),
+        ("casie", ["--noise", "0", "--predictions", "p"], "takes the place of --noise"),
+        ("casie", ["--export-textee", "--roster", "hybrid"], "--roster changes nothing"),
+        ("documents", [], "give --events, or --predictions"),
         ("rams", [], "no train, dev or test file"),
         ("casie", ["--stage-map", "absent-stages.json"], "absent-stages.json: there is no such"),
         ("casie", ["--role-map", "absent-roles.json"], "absent-roles.json: there is no such"),
@@ -59,6 +65,16 @@ def test_prepare_refuses_what_it_cannot_do(tmp_path, source, format_name, flags,
     assert result.returncode == 2
     assert words in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_exported_lines_come_back_as_predictions(tmp_path, source):
+    lines, out = tmp_path / "lines", tmp_path / "out"
+    assert ecpo("prepare", "casie", source, "--export-textee", "--out", lines).returncode == 0
+    assert sorted(contents(lines)) == ["dev.json", "test.json", "train.json"]
+    flags = "--predictions", lines, "--roster", "hybrid"
+    printed = " ".join(ecpo("prepare", "casie", source, "--out", out, *flags).stdout.split())
+    assert "trigger F1, TC 1.000 1.000 1.000" in printed
+    assert "both the gold entities and the predicted ones" in printed
 
 
 def test_check_passes_a_folder_with_a_warning(tmp_path):

@@ -11,10 +11,16 @@ from ecpo_ray.tasks.ranking.records import Record
 MANIFEST = "dataset.json"
 FORMAT_VERSION = 1
 
-EventOrigin = Literal["extractor", "noisy-gold", "gold", "synthetic", "unknown"]
+EventOrigin = Literal[
+    "extractor", "extractor-labelled", "noisy-gold", "gold", "supplied", "synthetic", "unknown"
+]
 
 _PROVENANCE: dict[EventOrigin, str] = {
     "extractor": "The events are an extractor's predictions on {source}.",
+    "extractor-labelled": (
+        "The events are an extractor's predictions on {source}, but the labels rest on the same "
+        "predicted arguments, so this is no benchmark result."
+    ),
     "noisy-gold": (
         "The events are the gold ones of {source} under seeded noise, not an extractor's "
         "predictions, so this is no benchmark result."
@@ -23,11 +29,16 @@ _PROVENANCE: dict[EventOrigin, str] = {
         "The events are the gold ones of {source}, from which the labels follow, "
         "so this is no benchmark result."
     ),
+    "supplied": "The events were supplied with the documents, and this is no benchmark result.",
     "synthetic": "The documents and events are synthetic, so this is no benchmark result.",
     "unknown": (
         "The data set does not say where its events came from; this is a benchmark result "
         "only if they are an extractor's predictions."
     ),
+}
+_ROSTERS = {
+    "predicted": "The rosters are predicted ones, and a positive that they lack is not scored.",
+    "hybrid": "The rosters hold both the gold entities and the predicted ones.",
 }
 
 
@@ -59,7 +70,9 @@ class Manifest(Record):
 
     @property
     def provenance(self) -> str:
-        return _PROVENANCE[self.events].format(source=self.source)
+        events = _PROVENANCE[self.events].format(source=self.source)
+        roster = _ROSTERS.get(str(self.settings.get("roster")))
+        return f"{events} {roster}" if roster else events
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -8,6 +8,7 @@ from ecpo_ray.tasks.ranking.dataset import RankingData
 from ecpo_ray.tasks.ranking.window import Skeleton, Window
 
 _HEADINGS = ("split", "windows", "candidates", "positives", "roster size", "events a candidate")
+_UNLABELLED = "There are no labels, so training will use pseudo-experts in their place."
 
 
 def describe(data: RankingData) -> str:
@@ -18,7 +19,8 @@ def describe(data: RankingData) -> str:
         for name, *cells in rows
     ]
     contents = f"documents: {len(data.documents):,}, skeletons: {len(data.skeletons):,}"
-    return "\n".join([f"{data.folder} ({contents})", *table, data.provenance])
+    lines = [f"{data.folder} ({contents})", *table, data.provenance]
+    return "\n".join([*lines, *([] if data.labels else [_UNLABELLED])])
 
 
 def find_warnings(data: RankingData) -> Iterator[str]:
@@ -41,7 +43,7 @@ def find_warnings(data: RankingData) -> Iterator[str]:
     listed = {window_id for members in data.splits.values() for window_id in members}
     ids = list(data.windows)
     yield from _some(
-        [window_id for window_id in ids if window_id not in data.labels],
+        [window_id for window_id in ids if data.labels and window_id not in data.labels],
         "have no label line, so they can be ranked but not evaluated",
     )
     yield from _some(

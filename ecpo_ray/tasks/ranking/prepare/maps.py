@@ -1,7 +1,7 @@
 """From a corpus's event types and roles to stages and to Agent, Target and Context."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ecpo_ray.corpora.model import Document
@@ -69,6 +69,16 @@ class Maps:
     def role_of(self, etype: str, role: str) -> str:
         return self.mapped_role(etype, role) or CONTEXT
 
+    def respelt(self, document: Document) -> Document:
+        """TextEE writes `Attack:Phishing` for CASIE's `Phishing`; use the stage map's spelling."""
+
+        def name(etype: str) -> str:
+            short = etype.rpartition(":")[2]
+            return short if self.mapped_stages(etype) is None and short in self.stages else etype
+
+        events = (replace(event, etype=name(event.etype)) for event in document.events)
+        return replace(document, events=tuple(events))
+
     def normalise(self, document: Document) -> list[Event]:
         """The document's events in reading order, still with the corpus's entities and no ids."""
         return [
@@ -85,6 +95,7 @@ class Maps:
                     )
                     for participant in event.participants
                 ),
+                time=event.time,
             )
             for event in sorted(document.events, key=lambda event: event.trigger)
         ]

@@ -1,21 +1,27 @@
 """`ecpo prepare` for the ranking task: read, split, group, build and write."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from ecpo_ray.corpora.formats import read_corpus
-from ecpo_ray.corpora.model import Document
+from ecpo_ray.corpora.maven_ere import with_arguments, with_maven_arg
+from ecpo_ray.corpora.model import Corpus, Document
+from ecpo_ray.corpora.predictions import read_predictions
+from ecpo_ray.corpora.scoring import ARGUMENT_SCORES, TRIGGER_SCORES, f1_scores
 from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.ranking.layout import SPLITS
-from ecpo_ray.tasks.ranking.manifest import Manifest
+from ecpo_ray.tasks.ranking.manifest import EventOrigin, Manifest
+from ecpo_ray.tasks.ranking.prepare.coverage import evidence_coverage, roster_recall
 from ecpo_ray.tasks.ranking.prepare.maps import AGENT, TARGET, Maps
 from ecpo_ray.tasks.ranking.prepare.noise import Noise
 from ecpo_ray.tasks.ranking.prepare.preset import Overrides, load_preset
+from ecpo_ray.tasks.ranking.prepare.rosters import Roster
 from ecpo_ray.tasks.ranking.prepare.splits import Splits, split_documents
-from ecpo_ray.tasks.ranking.prepare.windows import DocumentGroup, build_windows
+from ecpo_ray.tasks.ranking.prepare.windows import DocumentGroup, LabelledWindow, build_windows
 from ecpo_ray.tasks.ranking.prepare.writer import require_replaceable, write_dataset
 from ecpo_ray.tasks.ranking.window import Skeleton
 
@@ -26,6 +32,10 @@ UNUSED = "documents left out for being in no window"
 
 # A RAMS article has about two events: too few candidates to rank.
 _DOCUMENTS_A_WINDOW = {"rams": 3}
+_SUSPICIOUS_LEAD = 0.15
+
+Figures = dict[str, dict[str, float]]
+"""By split, then by name."""
 
 
 @dataclass(frozen=True)
@@ -40,37 +50,88 @@ class Preparation:
     empty_splits: tuple[str, ...]
     notes: Mapping[str, int]
     """What was repaired or dropped, and how often."""
+    figures: Figures = field(default_factory=dict)
+    """The predictions' F1, and the evidence coverage."""
+    warnings: tuple[str, ...] = ()
+
+
+def load_corpus(format_name: str, source: Path, arguments: Path | None = None) -> Corpus:
+    corpus = read_corpus(format_name, source)
+    return corpus if arguments is None else with_maven_arg(corpus, arguments)
 
 
 def prepare_ranking(
-    format_name: str, source: Path, out: Path, seed: int, noise: Noise, overrides: Overrides
+    format_name: str,
+    source: Path,
+    out: Path,
+    seed: int,
+    noise: Noise,
+    overrides: Overrides,
+    *,
+    predictions: Path | None = None,
+    roster: Roster = "closed",
+    arguments: Path | None = None,
 ) -> Preparation:
+    """`predictions` take the place of the noise. `arguments` is MAVEN-Arg, for MAVEN-ERE."""
     require_replaceable(out)
-    corpus = read_corpus(format_name, source)
+    borrows = format_name == "maven-ere" and arguments is None
+    if borrows and predictions is None:
+        problem = "MAVEN-ERE has no arguments; give --arguments with MAVEN-Arg, or --predictions"
+        raise InputError(problem, source)
+    corpus = load_corpus(format_name, source, arguments)
     maps, skeletons = load_preset(format_name, corpus.name, overrides)
+    corpus = replace(corpus, documents=tuple(map(maps.respelt, corpus.documents)))
     splits = split_documents(corpus.documents, seed)
-    size = _DOCUMENTS_A_WINDOW.get(format_name, 1)
-    windows, dropped = build_windows(
-        list(_groups(splits, skeletons, size, seed)), maps, noise, seed
-    )
+    size = _DOCUMENTS_A_WINDOW.get(overrides.preset_for(format_name), 1)
+    settings: dict[str, Any] = {"splits": splits.rule, "documents_a_window": size}
+
+    origin: EventOrigin = "gold" if noise.silent else "noisy-gold"
+    predicted, notes = None, Counter[str]()
+    scores: Figures = {}
+    if predictions is None:
+        settings["noise"] = noise.model_dump()
+    else:
+        read = read_predictions(predictions, splits.documents, corpus.dropped)
+        predicted = {doc_id: maps.respelt(doc) for doc_id, doc in read.documents.items()}
+        if borrows:
+            corpus = with_arguments(corpus, predicted)
+            splits = split_documents(corpus.documents, seed)
+        scores = _scores(splits, predicted, has_arguments=not borrows)
+        origin = _origin(scores, borrows)
+        settings["predictions"] = dict(read.digests)
+        notes = _prediction_notes(predicted.values(), maps) + Counter(read.notes)
+
+    groups = list(_groups(splits, skeletons, size, seed, predicted))
+    windows, dropped = build_windows(groups, maps, noise, seed, roster)
     if not windows:
         causes = " and ".join(f"{count} {cause}" for cause, count in dropped.items())
         raise InputError(
             f"no window is left, with {causes}; give more documents, or --skeletons that occur",
             source,
         )
+    closed = build_windows(groups, maps, noise, seed)[0] if roster == "predicted" else []
+    figures = _figures(scores, windows, closed)
+    if predictions is not None or roster != "closed":
+        settings |= {"roster": roster, "figures": figures}
     manifest = Manifest(
-        source=corpus.name,
-        credit=corpus.credit,
-        events="gold" if noise.silent else "noisy-gold",
-        seed=seed,
-        settings={"splits": splits.rule, "documents_a_window": size, "noise": noise.model_dump()},
+        source=corpus.name, credit=corpus.credit, events=origin, seed=seed, settings=settings
     )
     write_dataset(out, windows, maps, manifest)
 
+    notes = Counter(corpus.notes) + mapping_notes(corpus.documents, maps) + notes + dropped
+    return summarise(corpus, splits, windows, notes, figures, tuple(_warnings(scores)))
+
+
+def summarise(
+    corpus: Corpus,
+    splits: Splits,
+    windows: Sequence[LabelledWindow],
+    notes: Counter[str],
+    figures: Figures,
+    warnings: tuple[str, ...],
+) -> Preparation:
     filled = {item.group.split for item in windows}
     used = {doc_id for item in windows for doc_id in item.window.doc_lengths}
-    unused = Counter({UNUSED: len(corpus.documents) - len(used)})
     return Preparation(
         corpus.name,
         corpus.credit,
@@ -78,24 +139,13 @@ def prepare_ranking(
         events=sum(len(document.events) for document in corpus.documents),
         split_rule=splits.rule,
         empty_splits=tuple(split for split in SPLITS if split not in filled),
-        notes=Counter(corpus.notes) + _mapping_notes(corpus.documents, maps) + dropped + unused,
+        notes=notes + Counter({UNUSED: len(corpus.documents) - len(used)}),
+        figures=figures,
+        warnings=warnings,
     )
 
 
-def _groups(
-    splits: Splits, skeletons: tuple[Skeleton, ...], size: int, seed: int
-) -> Iterator[DocumentGroup]:
-    """Grouped within a split, and blind to the events."""
-    for split, documents in splits.documents.items():
-        if size > 1:
-            documents = Random(f"{seed}/groups/{split}").sample(documents, len(documents))
-        for first in range(0, len(documents), size):
-            members = tuple(documents[first : first + size])
-            group_id = members[0].doc_id if size == 1 else f"{split}{first // size:04}"
-            yield DocumentGroup(group_id, split, members, skeletons)
-
-
-def _mapping_notes(documents: Sequence[Document], maps: Maps) -> Counter[str]:
+def mapping_notes(documents: Iterable[Document], maps: Maps) -> Counter[str]:
     notes = Counter[str]()
     for event in (event for document in documents for event in document.events):
         notes[UNMAPPED_TYPE] += maps.mapped_stages(event.etype) is None
@@ -104,3 +154,66 @@ def _mapping_notes(documents: Sequence[Document], maps: Maps) -> Counter[str]:
             notes[UNMAPPED_ROLE] += role is None
             notes[UNLINKED] += role in (AGENT, TARGET) and participant.entity is None
     return notes
+
+
+def _groups(
+    splits: Splits,
+    skeletons: tuple[Skeleton, ...],
+    size: int,
+    seed: int,
+    predicted: Mapping[str, Document] | None,
+) -> Iterator[DocumentGroup]:
+    """Grouped within a split, and blind to the events."""
+    for split, documents in splits.documents.items():
+        if size > 1:
+            documents = Random(f"{seed}/groups/{split}").sample(documents, len(documents))
+        for first in range(0, len(documents), size):
+            members = tuple(documents[first : first + size])
+            group_id = members[0].doc_id if size == 1 else f"{split}{first // size:04}"
+            twins = None if predicted is None else tuple(predicted[doc.doc_id] for doc in members)
+            yield DocumentGroup(group_id, split, members, skeletons, twins)
+
+
+def _prediction_notes(documents: Iterable[Document], maps: Maps) -> Counter[str]:
+    predicted = list(documents)
+    counts = {"events": sum(len(doc.events) for doc in predicted), **mapping_notes(predicted, maps)}
+    return Counter({f"predictions: {what}": count for what, count in counts.items()})
+
+
+def _scores(splits: Splits, predicted: Mapping[str, Document], has_arguments: bool) -> Figures:
+    kinds = {"trigger": TRIGGER_SCORES, "argument": ARGUMENT_SCORES if has_arguments else ()}
+    return {
+        split: {f"{kind} F1, {name}": f1[name] for kind, names in kinds.items() for name in names}
+        for split, documents in splits.documents.items()
+        if documents
+        for f1 in [f1_scores((doc, predicted[doc.doc_id]) for doc in documents)]
+    }
+
+
+def _origin(scores: Figures, borrows: bool) -> EventOrigin:
+    if borrows:
+        return "extractor-labelled"
+    perfect = all(score == 1 for of_split in scores.values() for score in of_split.values())
+    return "gold" if perfect else "extractor"
+
+
+def _figures(
+    scores: Figures, windows: Sequence[LabelledWindow], closed: Sequence[LabelledWindow]
+) -> Figures:
+    figures = {}
+    for split in SPLITS:
+        own, under_closed = ([w for w in ws if w.group.split == split] for ws in (windows, closed))
+        found = scores.get(split, {}) | evidence_coverage(own) | roster_recall(own, under_closed)
+        if found:
+            figures[split] = found
+    return figures
+
+
+def _warnings(scores: Figures) -> Iterator[str]:
+    if "train" in scores and "dev" in scores:
+        train, dev = (scores[split]["trigger F1, TC"] for split in ("train", "dev"))
+        if train > dev + _SUSPICIOUS_LEAD:
+            yield (
+                f"trigger F1 is {train:.2f} on train and {dev:.2f} on dev, so a policy would train "
+                "on cleaner events than it will meet; predict the train split in held-out folds"
+            )

@@ -15,6 +15,8 @@ from ecpo_ray.tasks.ranking.window import Skeleton
 
 PRESETS = Path(__file__).with_name("presets")
 
+_SHARED = {"maven-ere": "maven-arg"}
+
 
 class _StageMap(RootModel[dict[str, DistinctIds]]):
     pass
@@ -31,18 +33,42 @@ class Overrides:
     stage_map: Path | None = None
     role_map: Path | None = None
     skeletons: Path | None = None
+    preset: str | None = None
+    """Whose shipped files to use, if not the format's own."""
+
+    def preset_for(self, format_name: str) -> str:
+        return self.preset or _SHARED.get(format_name, format_name)
 
 
 def load_preset(
     format_name: str, corpus: str, overrides: Overrides
 ) -> tuple[Maps, tuple[Skeleton, ...]]:
-    shipped = PRESETS / format_name
+    name = overrides.preset_for(format_name)
+    _require_files(name, overrides)
+    shipped = PRESETS / name
     stages = read_record(overrides.stage_map or shipped / "event2skeleton.json", _StageMap).root
     roles = read_record(overrides.role_map or shipped / "role2norm.json", _RoleMap).root
     maps = Maps(corpus, {etype: tuple(hits) for etype, hits in stages.items()}, roles)
     bank = overrides.skeletons or shipped / "skeleton.jsonl"
     _require_reachable(bank, maps)
     return maps, tuple(read_skeletons(bank).values())
+
+
+def _require_files(name: str, overrides: Overrides) -> None:
+    names = sorted(path.name for path in PRESETS.iterdir() if path.is_dir())
+    given = {
+        "--stage-map": overrides.stage_map,
+        "--role-map": overrides.role_map,
+        "--skeletons": overrides.skeletons,
+    }
+    missing = [flag for flag, path in given.items() if path is None]
+    if name not in names and overrides.preset is not None:
+        raise InputError(f"there is no preset {name!r}; use {', '.join(names)}")
+    if name not in names and missing:
+        raise InputError(
+            f"{name} has no maps or skeletons of its own; give {' and '.join(missing)}, "
+            f"or --preset with one of {', '.join(names)}"
+        )
 
 
 def _require_reachable(bank: Path, maps: Maps) -> None:

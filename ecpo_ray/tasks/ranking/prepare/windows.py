@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 
+from ecpo_ray.corpora.linking import link_to
 from ecpo_ray.corpora.model import Document
-from ecpo_ray.tasks.ranking.prepare.maps import AGENT, TARGET, Maps
+from ecpo_ray.tasks.ranking.prepare.maps import Maps
 from ecpo_ray.tasks.ranking.prepare.noise import Noise, NoisyExtractor
+from ecpo_ray.tasks.ranking.prepare.rosters import Roster, choose_roster, entities
 from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Step, Trajectory, Window
 
 NO_POSITIVE = "windows dropped for having no positive"
@@ -22,6 +24,15 @@ class DocumentGroup:
     split: str
     documents: tuple[Document, ...]
     skeletons: tuple[Skeleton, ...]
+    predicted: tuple[Document, ...] | None = None
+    """The same documents with an extractor's events. Without them, noise stands in for one."""
+
+    def window_id(self, skeleton: Skeleton) -> str:
+        return f"{self.group_id}.{skeleton.skeleton_id}"
+
+    def window(self, skeleton: Skeleton, candidates: Mapping[str, Trajectory]) -> Window:
+        lengths = {document.doc_id: len(document.text) for document in self.documents}
+        return Window(self.window_id(skeleton), skeleton, lengths, candidates)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,23 +40,28 @@ class LabelledWindow:
     window: Window
     group: DocumentGroup
     chains: Mapping[str, Trajectory]
-    """For each positive candidate, a gold event a step."""
+    """For each positive candidate, a gold event a step; none if the label came without them."""
+    labelled: bool = True
 
 
 def build_windows(
-    groups: Sequence[DocumentGroup], maps: Maps, noise: Noise, seed: int
+    groups: Sequence[DocumentGroup], maps: Maps, noise: Noise, seed: int, kind: Roster = "closed"
 ) -> tuple[list[LabelledWindow], Counter[str]]:
     """The windows that have something to find, and how many others were dropped, by cause."""
     etypes = _event_types([group for group in groups if group.split == "train"] or groups)
     windows, dropped = [], Counter[str]()
     for group in groups:
         texts = {document.doc_id: document.text for document in group.documents}
-        gold = [event for document in group.documents for event in maps.normalise(document)]
-        # A stream of its own for each group, so that no group changes with the others.
-        rng = Random(f"{seed}/noise/{group.group_id}")
-        predicted = NoisyExtractor(noise, maps, etypes, texts, rng).extract(gold)
-        roster = _entities(gold, roles=(AGENT, TARGET))
-        gold_trajectories = _trajectories(roster, gold)
+        gold = events_of(group.documents, maps)
+        if group.predicted is None:
+            # A stream of its own for each group, so that no group changes with the others.
+            rng = Random(f"{seed}/noise/{group.group_id}")
+            unlinked = linked = NoisyExtractor(noise, maps, etypes, texts, rng).extract(gold)
+        else:
+            unlinked = events_of(group.predicted, maps)
+            linked = events_of(map(link_to, group.predicted, group.documents), maps)
+        roster, predicted, stand_ins = choose_roster(kind, gold, unlinked, linked)
+        gold_trajectories = trajectories(stand_ins, gold)
         for skeleton in group.skeletons:
             chains = {
                 entity: chain
@@ -55,19 +71,18 @@ def build_windows(
             if len(roster) < 2 or not chains:
                 dropped[NOTHING_TO_RANK if len(roster) < 2 else NO_POSITIVE] += 1
                 continue
-            window_id = f"{group.group_id}.{skeleton.skeleton_id}"
-            ids = _local_ids(roster, _entities(predicted), Random(f"{seed}/ids/{window_id}"))
-            window = Window(
-                window_id,
-                skeleton,
-                doc_lengths={doc_id: len(text) for doc_id, text in texts.items()},
-                trajectories=_trajectories(
-                    list(ids.values())[: len(roster)], _renamed(predicted, ids)
-                ),
-            )
-            chains = {ids[entity]: _renamed(chain, ids) for entity, chain in chains.items()}
+            window_id = group.window_id(skeleton)
+            ids = _local_ids(roster, entities(predicted), Random(f"{seed}/ids/{window_id}"))
+            candidates = list(ids.values())[: len(roster)]
+            window = group.window(skeleton, trajectories(candidates, renamed(predicted, ids)))
+            gold_ids = ids | {entity: ids[candidate] for entity, candidate in stand_ins.items()}
+            chains = {gold_ids[e]: renamed(chain, gold_ids) for e, chain in chains.items()}
             windows.append(LabelledWindow(window, group, chains))
     return windows, dropped
+
+
+def events_of(documents: Iterable[Document], maps: Maps) -> list[Event]:
+    return [event for document in documents for event in maps.normalise(document)]
 
 
 def find_chain(candidate: str, trajectory: Trajectory, skeleton: Skeleton) -> Trajectory | None:
@@ -98,24 +113,13 @@ def _event_types(groups: Iterable[DocumentGroup]) -> list[str]:
     return sorted({event.etype for document in documents for event in document.events})
 
 
-def _entities(events: Iterable[Event], roles: Sequence[str] | None = None) -> list[str]:
-    return sorted(
-        {
-            argument.entity_id
-            for event in events
-            for argument in event.arguments
-            if argument.entity_id is not None and (roles is None or argument.role in roles)
-        }
-    )
-
-
-def _trajectories(roster: Iterable[str], events: Iterable[Event]) -> dict[str, Trajectory]:
-    trajectories: dict[str, list[Event]] = {candidate: [] for candidate in roster}
+def trajectories(roster: Iterable[str], events: Iterable[Event]) -> dict[str, Trajectory]:
+    found: dict[str, list[Event]] = {candidate: [] for candidate in roster}
     for event in events:
         for entity in {argument.entity_id for argument in event.arguments}:
-            if entity is not None and entity in trajectories:
-                trajectories[entity].append(event)
-    return {candidate: tuple(found) for candidate, found in trajectories.items()}
+            if entity is not None and entity in found:
+                found[entity].append(event)
+    return {candidate: tuple(own) for candidate, own in found.items()}
 
 
 def _local_ids(roster: Sequence[str], mentioned: Iterable[str], rng: Random) -> dict[str, str]:
@@ -126,7 +130,7 @@ def _local_ids(roster: Sequence[str], mentioned: Iterable[str], rng: Random) -> 
     return ids | {entity: f"ent_{number:03}" for number, entity in enumerate(others, start=1)}
 
 
-def _renamed(events: Iterable[Event], ids: Mapping[str, str]) -> Trajectory:
+def renamed(events: Iterable[Event], ids: Mapping[str, str]) -> Trajectory:
     """Events are numbered after the noise, so that no gap or suffix gives a mistake away."""
     return tuple(
         Event(
@@ -138,6 +142,7 @@ def _renamed(events: Iterable[Event], ids: Mapping[str, str]) -> Trajectory:
                 Argument(argument.role, ids.get(argument.entity_id or ""), argument.span)
                 for argument in event.arguments
             ),
+            event.time,
         )
         for number, event in enumerate(events, start=1)
     )

@@ -101,9 +101,11 @@ def _write_records(folder: Path, windows: Sequence[LabelledWindow]) -> None:
         layout.SKELETONS: (_skeleton(skeletons[name]) for name in sorted(skeletons)),
         layout.WINDOWS: map(_window, windows),
         layout.TRAJECTORIES: (line for item in windows for line in _trajectories(item)),
-        layout.LABELS: map(_label, windows),
-        layout.AUDIT_REFS: (line for item in windows for line in _audit_refs(item)),
     }
+    if labelled := [item for item in windows if item.labelled]:
+        files[layout.LABELS] = map(_label, labelled)
+    if references := [line for item in windows for line in _audit_refs(item)]:
+        files[layout.AUDIT_REFS] = references
     for name, lines in files.items():
         write_json_lines(folder / name, lines)
 
@@ -167,7 +169,7 @@ def _label(item: LabelledWindow) -> Json:
 
 
 def _audit_refs(item: LabelledWindow) -> Iterator[Json]:
-    for candidate in sorted(item.chains):
+    for candidate in sorted(candidate for candidate, chain in item.chains.items() if chain):
         pairs = zip(item.window.skeleton.steps, item.chains[candidate], strict=True)
         steps = [{"step_id": step.step_id, **_evidence(event)} for step, event in pairs]
         yield {"window_id": item.window.window_id, "candidate_id": candidate, "steps": steps}
@@ -178,6 +180,7 @@ def _event(event: Event, order_index: int) -> Json:
         "event_id": event.event_id,
         "etype_raw": event.etype,
         "skeleton_hits": event.stages,
+        **({} if event.time is None else {"time": event.time}),
         "order_index": order_index,
         **_evidence(event),
     }

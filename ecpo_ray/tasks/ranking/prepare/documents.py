@@ -1,0 +1,177 @@
+"""`ecpo prepare documents`: a data set from one's own texts. No label decides what it holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from ecpo_ray.corpora.linking import plain_name
+from ecpo_ray.corpora.model import Corpus, Document
+from ecpo_ray.corpora.predictions import read_predictions
+from ecpo_ray.corpora.text_folder import group_of, read_text_folder
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_records
+from ecpo_ray.tasks.ranking.manifest import Manifest
+from ecpo_ray.tasks.ranking.prepare.aliases import Aliases, read_aliases
+from ecpo_ray.tasks.ranking.prepare.maps import Maps
+from ecpo_ray.tasks.ranking.prepare.pipeline import Preparation, mapping_notes, summarise
+from ecpo_ray.tasks.ranking.prepare.preset import Overrides, load_preset
+from ecpo_ray.tasks.ranking.prepare.quoted_events import read_quoted_events
+from ecpo_ray.tasks.ranking.prepare.rosters import eligible, entities
+from ecpo_ray.tasks.ranking.prepare.splits import Splits, split_documents
+from ecpo_ray.tasks.ranking.prepare.windows import (
+    DocumentGroup,
+    LabelledWindow,
+    events_of,
+    renamed,
+    trajectories,
+)
+from ecpo_ray.tasks.ranking.prepare.writer import require_replaceable, write_dataset
+from ecpo_ray.tasks.ranking.records import LabelRecord
+from ecpo_ray.tasks.ranking.window import Skeleton, Window
+
+NO_EVENTS = "documents with no event"
+NO_CANDIDATE = "windows dropped for having no candidate"
+
+
+@dataclass(frozen=True)
+class Annotations:
+    events: Path
+    predicted: bool = False
+    """Whether `events` holds an extractor's TextEE lines, and not quotations."""
+    aliases: Path | None = None
+    labels: Path | None = None
+
+
+def load_documents(source: Path, out: Path) -> Corpus:
+    if out.resolve().is_relative_to(source.resolve()):
+        raise InputError("its files would be taken for documents; name one outside SOURCE", out)
+    return read_text_folder(source)
+
+
+def prepare_documents(
+    source: Path, out: Path, seed: int, overrides: Overrides, annotations: Annotations
+) -> Preparation:
+    corpus = load_documents(source, out)
+    require_replaceable(out)
+    maps, skeletons = load_preset("documents", corpus.name, overrides)
+    splits = split_documents(corpus.documents, seed)
+    settings: dict[str, Any] = {"splits": splits.rule}
+    notes = Counter(corpus.notes)
+    if annotations.predicted:
+        read = read_predictions(annotations.events, splits.documents)
+        documents, settings["predictions"] = dict(read.documents), dict(read.digests)
+        notes.update(read.notes)
+    else:
+        documents = read_quoted_events(annotations.events, corpus.documents)
+    documents = {doc_id: maps.respelt(document) for doc_id, document in documents.items()}
+    aliases = read_aliases(annotations.aliases, documents) if annotations.aliases else Aliases()
+
+    groups = list(_groups(splits, documents, aliases, skeletons))
+    windows = [item for group in groups for item in _windows(group, maps)]
+    linked = [document for group in groups for document in group.documents]
+    warnings = tuple(_warnings(linked, maps, aliases))
+    if not windows:
+        problem = "no event has an Agent or a Target with a name, so there is nobody to rank"
+        raise InputError("; ".join([problem, *warnings]), annotations.events)
+    _require_distinct_ids(windows, source)
+    if annotations.labels is not None:
+        windows = _labelled(windows, annotations.labels, aliases)
+    manifest = Manifest(
+        source=corpus.name,
+        events="extractor" if annotations.predicted else "supplied",
+        seed=seed,
+        settings=settings,
+    )
+    write_dataset(out, windows, maps, manifest)
+
+    notes[NO_EVENTS] = sum(not document.events for document in linked)
+    notes[NO_CANDIDATE] = len(groups) * len(skeletons) - len(windows)
+    notes += mapping_notes(linked, maps)
+    return summarise(replace(corpus, documents=tuple(linked)), splits, windows, notes, {}, warnings)
+
+
+def _groups(
+    splits: Splits,
+    documents: dict[str, Document],
+    aliases: Aliases,
+    skeletons: tuple[Skeleton, ...],
+) -> Iterator[DocumentGroup]:
+    members = defaultdict(list)
+    for split, of_split in splits.documents.items():
+        for document in of_split:
+            members[group_of(document.doc_id), split].append(documents[document.doc_id])
+    for (group_id, split), own in members.items():
+        yield DocumentGroup(group_id, split, aliases.link(own), skeletons)
+
+
+def _windows(group: DocumentGroup, maps: Maps) -> Iterator[LabelledWindow]:
+    events = events_of(group.documents, maps)
+    # Names serve as ids, since no prompt shows an id.
+    numbered = renamed(events, {name: name for name in entities(events)})
+    if candidates := trajectories(eligible(events), numbered):
+        for skeleton in group.skeletons:
+            yield LabelledWindow(group.window(skeleton, candidates), group, {}, labelled=False)
+
+
+def _require_distinct_ids(windows: Sequence[LabelledWindow], source: Path) -> None:
+    window_id, count = Counter(item.window.window_id for item in windows).most_common(1)[0]
+    if count > 1:
+        problem = f"two windows would be called {window_id!r}; rename a folder or a skeleton"
+        raise InputError(problem, source)
+
+
+def _labelled(
+    windows: Sequence[LabelledWindow], path: Path, aliases: Aliases
+) -> list[LabelledWindow]:
+    by_id = {item.window.window_id: item for item in windows}
+    for line, record in read_records(path, LabelRecord):
+        if (item := by_id.get(record.window_id)) is None:
+            [nearest] = get_close_matches(record.window_id, by_id, n=1, cutoff=0)
+            problem = f"there is no window {record.window_id!r:.80}; did you mean {nearest!r}?"
+            raise InputError(problem, path, line, "window_id")
+        if item.labelled:
+            problem = f"{record.window_id!r} is on an earlier line too; keep one of the two"
+            raise InputError(problem, path, line, "window_id")
+        positives = []
+        for i, name in enumerate(record.positive_candidate_ids):
+            # Were a label to add a candidate, the prompt would give the label away.
+            if (candidate := _candidate(name, item.window, aliases)) is None:
+                raise InputError(
+                    f"{name!r} is not on this window's roster of {_listed(item.window.roster)}; "
+                    "add an alias for the name, or an event with it",
+                    path,
+                    line,
+                    f"positive_candidate_ids[{i}]",
+                )
+            positives.append(candidate)
+        by_id[record.window_id] = replace(item, chains=dict.fromkeys(positives, ()), labelled=True)
+    return list(by_id.values())
+
+
+def _candidate(name: str, window: Window, aliases: Aliases) -> str | None:
+    rule = aliases.rule(None, name)
+    by_name = {plain_name(candidate): candidate for candidate in window.roster}
+    return by_name.get(plain_name(rule.name if rule and rule.name else name))
+
+
+def _warnings(documents: Sequence[Document], maps: Maps, aliases: Aliases) -> Iterator[str]:
+    events = [event for document in documents for event in document.events]
+    if types := {event.etype for event in events if maps.mapped_stages(event.etype) is None}:
+        yield f"the stage map lacks {_listed(types)}, so the fallback decides, and mostly says PREP"
+    if roles := {
+        participant.role
+        for event in events
+        for participant in event.participants
+        if maps.mapped_role(event.etype, participant.role) is None
+    }:
+        yield f"the role map lacks {_listed(roles)}, so those arguments are Context"
+    if lines := aliases.unused_lines(documents):
+        yield f"{len(lines)} of the alias lines, such as line {lines[0]}, match no argument"
+
+
+def _listed(names: Collection[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, sorted(names)[:most])) + more

@@ -1,0 +1,40 @@
+"""What stands in for labels where a data set has none (ECPO appendix A.11)."""
+
+from collections.abc import Iterable, Mapping
+from math import fsum
+
+from ecpo_ray.tasks.ranking.aligner import AlignerSettings, align, match_score
+from ecpo_ray.tasks.ranking.window import Window
+
+THRESHOLD = 0.75
+"""The paper asks for a high alignment score, and names none."""
+
+_NEED_LABELS = ("ndcg", "map", "hit", "vcert_ndcg")
+
+
+def mine_pseudo_experts(
+    windows: Iterable[Window], aligner: AlignerSettings
+) -> dict[str, frozenset[str]]:
+    """In each window, the candidates whose aligned chain scores high. There may be none."""
+    return {
+        window.window_id: frozenset(
+            candidate
+            for candidate in window.roster
+            if _chain_score(window, candidate, aligner) >= THRESHOLD - 1e-9
+        )
+        for window in windows
+    }
+
+
+def against_pseudo_experts(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Rename the metrics that took pseudo-experts for positives, lest they pass for real ones."""
+    return {f"pseudo_{k}" if k in _NEED_LABELS else k: value for k, value in metrics.items()}
+
+
+def _chain_score(window: Window, candidate: str, aligner: AlignerSettings) -> float:
+    """The mean of ECPO eq. 7 over all steps. Events outside the chain cost nothing."""
+    steps, trajectory = window.skeleton.steps, window.trajectories[candidate]
+    positions = align(window.skeleton, candidate, trajectory, aligner).positions
+    matched = ((step, t) for step, t in zip(steps, positions, strict=True) if t is not None)
+    scores = (match_score(step, trajectory[t], candidate, aligner) for step, t in matched)
+    return fsum(scores) / len(steps)
