@@ -1,11 +1,23 @@
 """Train language models whose answers come with evidence that a program can check.
 
-The names here are what a task of one's own needs. Everything below them is internal.
+`rank` ranks a data set from Python, and gives each `Candidate` with its `Evidence`. The other names
+are what a task of one's own needs. Everything below them is internal.
 """
 
+from ecpo_ray.api import Candidate, Evidence, rank
 from ecpo_ray.errors import InputError
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.protocol import Problem, Prompt, Task, Verdict
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Problem", "Prompt", "Settings", "Task", "Verdict"]
+__all__ = [
+    "Candidate",
+    "Evidence",
+    "InputError",
+    "Problem",
+    "Prompt",
+    "Settings",
+    "Task",
+    "Verdict",
+    "rank",
+]

@@ -1,0 +1,111 @@
+"""Ranking from Python: what `ecpo predict` does, with the cited text looked up."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.tasks.protocol import Prediction
+
+if TYPE_CHECKING:
+    from ecpo_ray.tasks.ranking.window import Window
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A span that is cited for one step of the skeleton."""
+
+    step_id: str
+    role: str | None
+    """None for the event's trigger."""
+    doc_id: str
+    start: int
+    end: int
+    """Exclusive. Offsets count Unicode code points, as Python's slices do."""
+    text: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    candidate_id: str
+    evidence: tuple[Evidence, ...]
+    """Empty if nothing was cited, or if the certificate is not valid."""
+    certified: bool
+    """Whether Verifier-A, shown only the citations, takes them to be about this candidate."""
+
+
+def rank(
+    data: str | Path,
+    *,
+    run: str | Path | None = None,
+    method: str | None = None,
+    split: str = "all",
+) -> dict[str, list[Candidate]]:
+    """Each window's top candidates, best first, by window id.
+
+    Give a finished `run`, or a `method` that needs none: rm-align, rm-det or rm-cycle. A policy's
+    answer is not repaired, so a list ends early where it went wrong.
+    """
+    # Imported here, so that importing the package stays quick.
+    from ecpo_ray.runs.fetching import fetched
+    from ecpo_ray.tasks.ranking.dataset import load_dataset
+
+    if (run is None) == (method is None):
+        raise InputError("give one of run= and method=")
+    with fetched(data) as folder:
+        dataset = load_dataset(folder)
+        windows = dataset.split(split)
+        answers = {line["window_id"]: line for line in _predict(folder, split, run, method)}
+    return {w.window_id: _candidates(w, answers[w.window_id], dataset.documents) for w in windows}
+
+
+def _predict(
+    data: Path, split: str, run: str | Path | None, method: str | None
+) -> Sequence[Prediction]:
+    from ecpo_ray.cli.predict import _by_ranker, by_policy, policy_recipe
+    from ecpo_ray.runs.folder import RunFolder
+
+    if run is None:
+        return _by_ranker(str(method), data, split)
+    folder = RunFolder(run)
+    with folder.reading(folder.recipe, folder.adapter, folder.base, folder.model_commit):
+        recipe = policy_recipe(folder, overrides=())
+        task = recipe.task.kind(recipe.task.settings, data)
+        if not _in_event_loop():
+            return by_policy(folder, recipe, task, split)
+        # Sampling starts a loop of its own, which cannot share a notebook's thread.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(by_policy, folder, recipe, task, split).result()
+
+
+def _in_event_loop() -> bool:
+    from asyncio import get_running_loop
+
+    try:
+        return get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
+def _candidates(window: "Window", answer: Prediction, texts: Mapping[str, str]) -> list[Candidate]:
+    from ecpo_ray.tasks.ranking.assignment import bundle_edges, earliest_optimum
+    from ecpo_ray.tasks.ranking.validator import validate
+    from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
+
+    settings = VerifierSettings()
+    checked = validate(window, answer, settings.validator_overlap)
+    verify = Verifier(window, settings).verify
+    assigned = earliest_optimum([bundle_edges(verify(b).scores, settings) for b in checked.bundles])
+    candidates = []
+    for name, bundle, valid, place in zip(
+        checked.prefix, checked.bundles, checked.valid, assigned, strict=True
+    ):
+        evidence = tuple(
+            Evidence(step.step_id, role, doc_id, start, end, texts[doc_id][start:end])
+            for step, cited in zip(window.skeleton.steps, bundle, strict=True)
+            for doc_id, start, end, role in (cited if valid else ())
+        )
+        candidates.append(Candidate(name, evidence, valid and place == window.roster.index(name)))
+    return candidates

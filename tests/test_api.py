@@ -1,0 +1,40 @@
+import pytest
+
+import ecpo_ray
+from ecpo_ray import Candidate, Evidence, api
+from tests.handwritten import handwritten, save
+
+
+def test_a_ranking_holds_the_cited_text(tmp_path):
+    rankings = ecpo_ray.rank(save(tmp_path, handwritten()), method="rm-align")
+    orla, brant = rankings["w1"]
+    assert (orla.candidate_id, orla.certified) == ("orla", True)
+    assert orla.evidence[0] == Evidence("s1", None, "d1", 5, 12, "scouted")
+    assert orla.evidence[-1] == Evidence("s2", "Target", "d1", 36, 41, "Brant")
+    assert brant == Candidate("brant", (), certified=False)
+
+
+def test_a_bad_answer_is_not_repaired_and_an_invalid_certificate_cites_nothing(
+    tmp_path, monkeypatch
+):
+    folder = save(tmp_path, handwritten())
+    good, _ = api._predict(folder, "all", None, "rm-align")
+    good["certificates"][0]["steps"][0]["event_id"] = "e2"
+    answers = [good | {"topk": ["orla", "stranger"]}, {"window_id": "w2", "raw": "no idea"}]
+    monkeypatch.setattr(api, "_predict", lambda *_: answers)
+    assert ecpo_ray.rank(folder, run="any") == {"w1": [Candidate("orla", (), False)], "w2": []}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "give one of run= and method="),
+        ({"run": "a", "method": "rm-det"}, "give one of"),
+        ({"method": "best"}, "no method 'best'"),
+        ({"method": "rm-det", "split": "dev"}, "no dev windows"),
+        ({"run": "absent"}, "not a run folder"),
+    ],
+)
+def test_bad_arguments_are_input_errors(tmp_path, options, words):
+    with pytest.raises(ecpo_ray.InputError, match=words):
+        ecpo_ray.rank(save(tmp_path, handwritten()), **options)
