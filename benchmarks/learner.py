@@ -1,82 +1,129 @@
 """The learner's forward and backward pass over one group: shared-prompt against plain.
 
-    python benchmarks/learner.py [--prompt 600 --completion 40 --group 8] [--json]
+    PYTHONPATH=. python benchmarks/learner.py [--json]
+    PYTHONPATH=. python benchmarks/learner.py --shape qwen3-8b --prompt 4096 --completion 100
 
-The model has a real shape and random weights, so this needs no download, and only torch,
-transformers and peft. The plain pass is transformers' own, with logits only where a completion
-token is predicted. It is timed both over the whole group and a sequence at a time, and `ratio` is
-against the faster of the two. The passes take turns, after a warm-up.
+The models have random weights, so this needs no download, and only torch, transformers and peft.
+The plain pass is transformers' own, with logits only where a completion token is predicted. It
+takes the group whole or a sequence at a time, whichever was faster in the warm-up. Attention must
+run in a fused kernel on both sides. `ratio` is the speed-up at the first size.
 """
 
 import argparse
 import json
-import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 
 import torch
+from spread import shown, spread
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.profiler import ProfilerActivity, profile
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.policy.flops import Flops
+from ecpo_ray.policy.footprint import Footprint
 from ecpo_ray.policy.loading import autocast
 from ecpo_ray.policy.logprobs import LogprobPass
-from ecpo_ray.policy.lora import Lora
-from ecpo_ray.policy.settings import LoraSettings
+from ecpo_ray.policy.lora_layers import add_lora
 from ecpo_ray.rl.batching import Tree, shared_trunk
 from ecpo_ray.rl.groups import Sample
 
+SIZES = (
+    "vocab_size",
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+)
 SHAPES = {
-    "smollm2-135m": {
-        "model_type": "llama",
-        "vocab_size": 49_152,
-        "hidden_size": 576,
-        "intermediate_size": 1536,
-        "num_hidden_layers": 30,
-        "num_attention_heads": 9,
-        "num_key_value_heads": 3,
-    },
-    "qwen3-8b": {
-        "model_type": "qwen3",
-        "vocab_size": 151_936,
-        "hidden_size": 4096,
-        "intermediate_size": 12_288,
-        "num_hidden_layers": 36,
-        "num_attention_heads": 32,
-        "num_key_value_heads": 8,
-    },
+    "small": ("qwen3", (8192, 256, 768, 4, 4, 2), 64),
+    "smollm2-135m": ("llama", (49_152, 576, 1536, 30, 9, 3), 64),
+    "qwen3-8b": ("qwen3", (151_936, 4096, 12_288, 36, 32, 8), 128),
+}
+TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+Pass = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: str
+    prompt: int = 600
+    completion: int = 40
+    group: int = 8
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt + self.group * self.completion
+
+
+CASES = {
+    "cpu": [Case("smollm2-135m"), Case("small", 4096, 100)],
+    "cuda": [Case("qwen3-8b"), Case("qwen3-8b", 4096, 100)],
 }
 
 
-def passes(model: PreTrainedModel, samples: tuple[Sample, ...]) -> dict[str, Callable[[], None]]:
-    plain_attention = str(model.config._attn_implementation)
-    ours = LogprobPass(model, share_prompts=True)
-    assert ours.shares_prompts, ours.fallback_reason
-    shared_attention = str(model.config._attn_implementation)
-    tokens_GL = torch.tensor([s.prompt + s.completion for s in samples], device=model.device)
-    completion = len(samples[0].completion)
+class Bench:
+    def __init__(self, shape: str, dtype: str, checkpointing: bool) -> None:
+        kind, sizes, head_dim = SHAPES[shape]
+        config = AutoConfig.for_model(
+            kind, head_dim=head_dim, **dict(zip(SIZES, sizes, strict=True))
+        )
+        footprint = Footprint.of(config)
+        with torch.device(DEVICE):
+            self.model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))
+        adapter = add_lora(self.model, rank=16, alpha=32, dropout=0, targets=TARGETS)
+        self.flops = Flops(footprint, sum(p.numel() for p in adapter.values()))
+        self.ours = LogprobPass(self.model.eval(), share_prompts=True)
+        assert self.ours.shares_prompts, self.ours.fallback_reason
+        if checkpointing:
+            self.ours.enable_gradient_checkpointing()
+        self.shared_attention = self.model.config._attn_implementation
 
-    def shared() -> None:
-        model.set_attn_implementation(shared_attention)
-        ours([Tree(shared_trunk(samples), samples)], Decoding()).sum().backward()
+    def samples(self, case: Case) -> tuple[Sample, ...]:
+        def tokens(count: int) -> tuple[int, ...]:
+            return tuple(torch.randint(self.model.config.vocab_size, (count,)).tolist())
 
-    def plain(*batches: Tensor) -> None:
-        model.set_attn_implementation(plain_attention)
-        for tokens in batches:
-            with autocast(model):
-                logits = model(tokens[:, :-1], logits_to_keep=completion, use_cache=False).logits
-            logits.float().log_softmax(2).gather(2, tokens[:, -completion:, None]).sum().backward()
+        prompt = tokens(case.prompt)
+        return tuple(Sample(prompt, tokens(case.completion)) for _ in range(case.group))
 
-    return {
-        "shared": shared,
-        "plain_group": lambda: plain(tokens_GL),
-        "plain_each": lambda: plain(*tokens_GL.split(1)),
-    }
+    def training_flops(self, tree: Tree) -> int:
+        work = self.ours.work([tree])
+        return self.flops.forward(work) + self.flops.backward(work)
+
+    def shared(self, samples: tuple[Sample, ...]) -> Pass:
+        def run() -> None:
+            self.model.set_attn_implementation(self.shared_attention)
+            self.ours([Tree(shared_trunk(samples), samples)], Decoding()).sum().backward()
+
+        return run
+
+    def plain(self, samples: tuple[Sample, ...], rows: int) -> Pass:
+        tokens_GL = torch.tensor([s.prompt + s.completion for s in samples], device=DEVICE)
+        kept = len(samples[0].completion)
+
+        def logprobs(tokens: Tensor) -> Tensor:
+            with autocast(self.model):
+                logits = self.model(tokens[:, :-1], logits_to_keep=kept, use_cache=False).logits
+            return logits.float().log_softmax(2).gather(2, tokens[:, -kept:, None])
+
+        def run() -> None:
+            self.model.set_attn_implementation("sdpa")
+            for tokens in tokens_GL.split(rows):
+                logprobs(tokens).sum().backward()
+
+        return run
 
 
-def seconds(run: Callable[[], None], device: str) -> float:
-    synchronise = getattr(torch, device).synchronize
+def seconds(run: Pass) -> float:
+    synchronise = getattr(torch, DEVICE).synchronize
     synchronise()
     start = time.perf_counter()
     run()
@@ -84,9 +131,9 @@ def seconds(run: Callable[[], None], device: str) -> float:
     return time.perf_counter() - start
 
 
-def peak_megabytes(run: Callable[[], None], device: str) -> float:
+def peak_megabytes(run: Pass) -> float:
     """The most tensor memory that the pass adds at any moment."""
-    if device == "cuda":
+    if DEVICE == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         run()
@@ -98,53 +145,73 @@ def peak_megabytes(run: Callable[[], None], device: str) -> float:
     return float(torch.tensor(changes).cumsum(0).max()) / 1e6
 
 
+def measure(bench: Bench, case: Case, runs: int) -> dict:
+    samples = bench.samples(case)
+    shared = bench.shared(samples)
+    seconds(shared)
+    warm_up = {1: seconds(bench.plain(samples, 1))}
+    with suppress(torch.OutOfMemoryError):
+        warm_up[case.group] = seconds(bench.plain(samples, case.group))
+    rows = min(warm_up, key=warm_up.get)
+    rounds = [(seconds(shared), seconds(bench.plain(samples, rows))) for _ in range(runs)]
+    shared_s, plain_s = map(spread, zip(*rounds, strict=True))
+
+    flops = bench.training_flops(Tree(shared_trunk(samples), samples))
+    limit = bench.training_flops(Tree((), samples)) / flops
+    speed_up = plain_s["median"] / shared_s["median"]
+    # The prompt and the group shrink together, which would show a cost in their product.
+    sizes = [replace(case, prompt=case.prompt // n, group=max(1, case.group // n)) for n in (4, 2)]
+    memory = {c.tokens: peak_megabytes(bench.shared(bench.samples(c))) for c in [*sizes, case]}
+    return asdict(case) | {
+        "ratio": speed_up,
+        "flop_limit": limit,
+        "share_of_limit": speed_up / limit,
+        "shared_s": shared_s,
+        "plain_s": plain_s,
+        "plain_sequences_a_pass": rows,
+        "shared_tflops_per_s": flops / shared_s["median"] / 1e12,
+        "shared_mb_by_tokens": memory,
+    }
+
+
+def describe(result: dict) -> str:
+    memory = (f"{mb:.0f} MB at {n} tokens" for n, mb in result["shared_mb_by_tokens"].items())
+    return (
+        "{shape}, prompt {prompt}, {group} completions of {completion}\n"
+        "  {ratio:.2f}x, {share_of_limit:.0%} of the {flop_limit:.2f}x that the FLOPs allow\n"
+    ).format_map(result) + (
+        f"  shared {shown(result['shared_s'])} s, plain {shown(result['plain_s'])} s\n"
+        f"  shared: {result['shared_tflops_per_s']:.3g} TFLOP/s; {', '.join(memory)}"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--shape", choices=SHAPES, default="smollm2-135m")
+    parser.add_argument("--shape", choices=SHAPES, help="with any size, measures that one case")
+    for size in ("prompt", "completion", "group"):
+        parser.add_argument(f"--{size}", type=int)
     parser.add_argument("--dtype", choices=["bfloat16", "float32"], default="bfloat16")
-    parser.add_argument("--prompt", type=int, default=600)
-    parser.add_argument("--completion", type=int, default=40)
-    parser.add_argument("--group", type=int, default=8)
+    parser.add_argument("--checkpointing", action="store_true", help="on both sides")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    given = {key: getattr(options, key) for key in ("shape", "prompt", "completion", "group")}
+    given = {key: value for key, value in given.items() if value}
+    cases = [replace(CASES[DEVICE][0], **given)] if given else CASES[DEVICE]
     torch.manual_seed(0)
-    config = AutoConfig.for_model(**SHAPES[options.shape])
-    with torch.device(device):
-        model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, options.dtype))
-    Lora(model, LoraSettings())
-
-    def tokens(count: int) -> tuple[int, ...]:
-        return tuple(torch.randint(config.vocab_size, (count,)).tolist())
-
-    prompt = tokens(options.prompt)
-    samples = tuple(Sample(prompt, tokens(options.completion)) for _ in range(options.group))
-    runs = passes(model.eval(), samples)
-    rounds = [{name: seconds(runs[name], device) for name in runs} for _ in range(1 + options.runs)]
-    times = {name: [timed[name] for timed in rounds[1:]] for name in runs}
-    results = {
-        name: {
-            "median_s": statistics.median(times[name]),
-            "range_s": [min(times[name]), max(times[name])],
-            "peak_mb": peak_megabytes(runs[name], device),
-        }
-        for name in runs
-    }
-    median = {name: statistics.median(times[name]) for name in runs}
-    ratio = min(median["plain_group"], median["plain_each"]) / median["shared"]
+    results = []
+    for shape in dict.fromkeys(case.shape for case in cases):
+        bench = Bench(shape, options.dtype, options.checkpointing)
+        with sdpa_kernel(FUSED):
+            results += [measure(bench, c, options.runs) for c in cases if c.shape == shape]
 
     if options.json:
+        device = torch.cuda.get_device_name() if DEVICE == "cuda" else "cpu"
         settings = vars(options) | {"device": device, "threads": torch.get_num_threads()}
-        print(json.dumps({"ratio": ratio, **results, "settings": settings}))
-        return
-    for name, result in results.items():
-        low, high = min(times[name]), max(times[name])
-        print(
-            f"{name:12} {median[name]:6.2f} s ({low:.2f} to {high:.2f}) {result['peak_mb']:7.0f} MB"
-        )
-    print(f"ratio {ratio:.2f}")
+        print(json.dumps({"ratio": results[0]["ratio"], "cases": results, "settings": settings}))
+    else:
+        print(*map(describe, results), f"ratio {results[0]['ratio']:.2f}", sep="\n")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from transformers import (
     GenerationConfig,
 )
 
+from ecpo_ray.policy.loading import load_base
+from ecpo_ray.policy.lora import Lora
 from ecpo_ray.policy.settings import LoraSettings, ModelSettings
 from ecpo_ray.policy.tiny import train_tokenizer
 from ecpo_ray.rl.groups import Group, Member, Sample
@@ -69,6 +71,13 @@ def randomise(lora, seed=1, scale=0.05):
             for name, parameter in lora.parameters.items()
         }
     )
+
+
+def adapted(folder):
+    model = load_base(model_settings(folder), "cpu")
+    lora = Lora(model, LoraSettings(rank=8))
+    randomise(lora)
+    return model.eval(), lora
 
 
 def random_samples(seed, prompt=20, completions=(5, 1, 9, 3)):

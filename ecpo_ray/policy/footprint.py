@@ -1,12 +1,15 @@
 """A model's sizes, from its configuration alone, and the memory that follows from them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from transformers import AutoModelForCausalLM, PretrainedConfig
 
-from ecpo_ray.policy.settings import LoraSettings, ModelSettings
+if TYPE_CHECKING:  # the passes and their benchmark run without pydantic
+    from ecpo_ray.policy.settings import LoraSettings, ModelSettings
 
 GIB = 1 << 30
 

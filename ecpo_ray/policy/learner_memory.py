@@ -41,11 +41,10 @@ def learner_memory(
     size, longest = value_bytes(model), model.max_prompt_tokens + model.max_completion_tokens
     # A sample that exceeds the budget still has its pass.
     tokens = max(longest, min(settings.micro_batch_tokens, step_samples * longest))
-    # Each branch attends to its own copy of its trunk's keys and values.
-    layer = tokens * _kept_by_a_layer(
-        footprint, model, group_size if settings.shared_prompt else 0, dropout
-    )
-    passing = tokens * size * 2 * (footprint.mlp_width + footprint.width)
+    layer = tokens * _kept_by_a_layer(footprint, model, dropout)
+    # In one layer at a time, each branch has a copy of its trunk's keys and values, and a gradient.
+    copies = 4 * group_size * footprint.kv_heads * footprint.head_width * settings.shared_prompt
+    passing = tokens * size * max(2 * (footprint.mlp_width + footprint.width), copies)
     stored = footprint.layers * layer + passing
     recomputed = footprint.layers * tokens * size * footprint.width + layer + passing
     checkpointing = settings.gradient_checkpointing
@@ -82,14 +81,12 @@ def _adapter(footprint: Footprint, model: ModelSettings, settings: LearnerSettin
     return int(4 * copies * footprint.adapter_parameters(model.lora))
 
 
-def _kept_by_a_layer(
-    footprint: Footprint, model: ModelSettings, branches: int, dropout: bool
-) -> int:
+def _kept_by_a_layer(footprint: Footprint, model: ModelSettings, dropout: bool) -> int:
     """Bytes a token that the backward pass needs. A frozen linear layer keeps nothing."""
     queries = footprint.heads * footprint.head_width
     keys = footprint.kv_heads * footprint.head_width
     normalised = 2 * footprint.width + (queries + keys if footprint.normalises_heads else 0)
-    attention = 2 * queries + 2 * keys * (1 + branches)
+    attention = 2 * queries + 2 * keys
 
     adapted = footprint.adapted(model.lora)
     if dropout:  # each has its own copy of its input, and a mask

@@ -1,14 +1,20 @@
 """Loads base weights, the same for the learner and the samplers."""
 
+from __future__ import annotations
+
 import gc
 import os
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel
 
 from ecpo_ray.policy.process import kernel_cache_variables
-from ecpo_ray.policy.settings import Device, ModelSettings
+
+if TYPE_CHECKING:  # the passes and their benchmark run without pydantic
+    from ecpo_ray.policy.settings import Device, ModelSettings
 
 
 def load_base(settings: ModelSettings, device: Device) -> PreTrainedModel:
@@ -53,6 +59,8 @@ def save_served_base(settings: ModelSettings, device: Device, folder: Path) -> N
     torch.cuda.empty_cache()
 
 
-def autocast(model: PreTrainedModel) -> torch.autocast:
+def autocast(model: PreTrainedModel) -> AbstractContextManager[object]:
     """Runs the float32 adapter in the base model's precision."""
-    return torch.autocast(model.device.type, torch.bfloat16, model.dtype == torch.bfloat16)
+    if model.dtype != torch.bfloat16:
+        return nullcontext()
+    return torch.autocast(model.device.type, torch.bfloat16)

@@ -27,7 +27,7 @@ class LogprobPass:
         self._model = model
         self._head = cast(nn.Linear, model.get_output_embeddings())
         self._plain_attention = str(model.config._attn_implementation)
-        self.shares_prompts = False
+        self.shares_prompts = self._checkpointed = False
         with torch.no_grad():
             self._check_output_layer()
             self.fallback_reason = why_not_shared(model, self._probe) if share_prompts else None
@@ -54,6 +54,7 @@ class LogprobPass:
         return work
 
     def enable_gradient_checkpointing(self) -> None:
+        self._checkpointed = True
         self._model.gradient_checkpointing_enable({"use_reentrant": False})
         # Layers checkpoint only in training mode. Setting the flag alone leaves dropout off.
         for module in self._model.modules():
@@ -65,8 +66,9 @@ class LogprobPass:
             return self._packed(batch) if self.shares_prompts else self._padded(batch)
 
     def _packed(self, batch: MicroBatch) -> Tensor:
-        packing = shared_prompt.pack(batch, self._model.device)
-        hidden_1ND: Tensor = self._model.base_model(
+        model = self._model
+        packing = shared_prompt.pack(batch, model.device, model.dtype, self._checkpointed)
+        hidden_1ND: Tensor = model.base_model(
             input_ids=packing.tokens_N[None],
             position_ids=packing.positions_N[None],
             packing=packing,

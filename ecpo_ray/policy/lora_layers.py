@@ -10,6 +10,8 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+_FEW_ROWS = 64
+
 
 def add_lora(
     model: nn.Module, rank: int, alpha: float, dropout: float, targets: Sequence[str]
@@ -42,5 +44,16 @@ def _forward(
 ) -> Tensor:
     """PEFT's own would also go over the output to scale and to add, and cast it twice."""
     x_ND = x.flatten(0, -2)
-    low_NR = linear(dropout(x_ND) if dropout.training else x_ND, down.weight)
-    return torch.addmm(base(x_ND), low_NR, up.weight.T, alpha=scale).unflatten(0, x.shape[:-1])
+    if _decoding_on_cpu(x_ND) and type(base) is nn.Linear and base.bias is None:
+        x_DN = x_ND.t()
+        y_NO = torch.mm(base.weight, x_DN).addmm_(up.weight, down.weight @ x_DN, alpha=scale).t()
+    else:
+        low_NR = linear(dropout(x_ND) if dropout.training else x_ND, down.weight)
+        y_NO = torch.addmm(base(x_ND), low_NR, up.weight.t(), alpha=scale)
+    return y_NO.view(*x.shape[:-1], -1)
+
+
+def _decoding_on_cpu(x_ND: Tensor) -> bool:
+    """Over a few rows, MKL's float32 product is up to twice as fast with the weights first."""
+    few = len(x_ND) <= _FEW_ROWS and torch.is_inference_mode_enabled()
+    return few and x_ND.is_cpu and not torch.is_autocast_enabled("cpu")

@@ -103,7 +103,7 @@ class SharedRows:
         used_2QHLD[..., -seats:, :] = kv_B2HD[self._rows_QG].permute(2, 0, 3, 1, 4)
 
         # The R heads that share a key also go in as queries, so that it is read once for all.
-        q_QGHRD = q_BHD[self._rows_QG].unflatten(2, (kv_B2HD.shape[2], -1))
+        q_QGHRD = q_BHD.contiguous()[self._rows_QG].unflatten(2, (kv_B2HD.shape[2], -1))
         if self._mask is None:
             mask_QGL = torch.where(self._visible_QGL, 0, -torch.inf).to(q_BHD.dtype)
             self._mask = mask_QGL.repeat_interleave(q_QGHRD.shape[3], dim=1)[:, None]

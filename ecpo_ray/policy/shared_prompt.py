@@ -5,11 +5,15 @@ attention treats tokens alike, so only attention has to know. A trunk attends to
 attends to its trunk and to itself. No mask over the whole row is ever built.
 """
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
@@ -29,6 +33,8 @@ class _TreeLayout:
     """Where each branch's tokens lie among those, padded on the right."""
     unpadded_C: Tensor
     """The inverse: where each of those tokens lies in the flattened padding."""
+    mask: Tensor | None
+    """Causal, from one padded branch to the trunk and itself. All layers use it."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,13 @@ class Packing:
     predictors_T: Tensor
     """For each completion token, the place in the row that predicts it."""
     trees: list[_TreeLayout]
+    checkpointed: bool
+    """Whether whole layers are recomputed, so that attention keeps nothing anyway."""
 
 
-def pack(batch: MicroBatch, device: torch.device) -> Packing:
+def pack(
+    batch: MicroBatch, device: torch.device, dtype: torch.dtype, checkpointed: bool
+) -> Packing:
     tokens: list[int] = []
     positions: list[int] = []
     predictors: list[int] = []
@@ -53,21 +63,31 @@ def pack(batch: MicroBatch, device: torch.device) -> Packing:
             tokens += branch
             positions += range(trunk, trunk + len(branch))
             predictors += range(len(tokens) - len(sample.completion), len(tokens))
-        layouts.append(_layout(trunk, [len(branch) for branch in branches], device))
+        layouts.append(_layout(trunk, [len(branch) for branch in branches], device, dtype))
 
     def tensor(values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=device)
 
-    return Packing(tensor(tokens), tensor(positions), tensor(predictors), layouts)
+    return Packing(tensor(tokens), tensor(positions), tensor(predictors), layouts, checkpointed)
 
 
-def _layout(trunk: int, lengths: list[int], device: torch.device) -> _TreeLayout:
+def _layout(
+    trunk: int, lengths: list[int], device: torch.device, dtype: torch.dtype
+) -> _TreeLayout:
     places = torch.arange(sum(lengths)).split(lengths)
     padded_GL = pad_sequence(list(places), batch_first=True, padding_value=-1)
     unpadded_C = (padded_GL.flatten() >= 0).nonzero()[:, 0]
+    mask = _causal_after(trunk, max(lengths), device, dtype) if trunk else None
     return _TreeLayout(
-        trunk, sum(lengths), padded_GL.clamp(min=0).to(device), unpadded_C.to(device)
+        trunk, sum(lengths), padded_GL.clamp(min=0).to(device), unpadded_C.to(device), mask
     )
+
+
+def _causal_after(trunk: int, length: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    if device.type == "cuda":  # where the flash kernel takes this as a flag
+        return causal_lower_right(length, trunk + length)
+    mask = torch.full((length, trunk + length), -torch.inf, dtype=dtype, device=device)
+    return mask.triu(trunk + 1)
 
 
 def _attention(
@@ -88,38 +108,48 @@ def _attention(
     for tree in packing.trees:
         trunk, branches = next(pieces), next(pieces)
         if tree.trunk:
-            outputs.append(_attend(*(x_PHD[None] for x_PHD in trunk), scale=scaling)[0])
+            query, key, value = (x_PHD.transpose(0, 1)[None] for x_PHD in trunk)
+            outputs.append(_attend(query, key, value, None, scaling)[0])
         if tree.branches:
-            outputs.append(_attend_branches(tree, trunk, branches, scaling))
+            outputs.append(_attend_branches(tree, trunk, branches, scaling, packing.checkpointed))
     return torch.cat(outputs)[None], None
 
 
 def _attend_branches(
-    tree: _TreeLayout, trunk: tuple[Tensor, ...], branches: tuple[Tensor, ...], scale: float | None
+    tree: _TreeLayout,
+    trunk: tuple[Tensor, ...],
+    branches: tuple[Tensor, ...],
+    scale: float | None,
+    checkpointed: bool,
 ) -> Tensor:
     rows = tree.padded_GL
-    query, key, value = (
-        x_CHD.index_select(0, rows.flatten()).unflatten(0, rows.shape) for x_CHD in branches
-    )
-    key, value = (
-        torch.cat([shared_PHD.expand(len(rows), -1, -1, -1), own_GLHD], dim=1)
-        for shared_PHD, own_GLHD in zip(trunk[1:], (key, value), strict=True)
-    )
-    return _attend(query, key, value, scale=scale).flatten(0, 1).index_select(0, tree.unpadded_C)
+
+    def padded(x_CHD: Tensor) -> Tensor:
+        return x_CHD.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+    def joined(part: int) -> Tensor:
+        shared_GPHD = trunk[part].expand(len(rows), -1, -1, -1)
+        return torch.cat([shared_GPHD, padded(branches[part])], dim=1).transpose(1, 2)
+
+    query, key, value = padded(branches[0]).transpose(1, 2), joined(1), joined(2)
+    # These hold the trunk once for each branch. Kept in every layer, they would outgrow the rest.
+    recipes = {id(key): partial(joined, 1), id(value): partial(joined, 2)}
+    with nullcontext() if checkpointed else _rebuilding(recipes):
+        output_GLHD = _attend(query, key, value, tree.mask, scale)
+    return output_GLHD.flatten(0, 1).index_select(0, tree.unpadded_C)
 
 
-def _attend(*qkv_BLHD: Tensor, scale: float | None) -> Tensor:
-    """Causal attention in which the queries are the last of the keys."""
-    query, key, value = (x.transpose(1, 2) for x in qkv_BLHD)
-    square = query.shape[2] == key.shape[2]
+def _rebuilding(recipes: dict[int, Callable[[], Tensor]]) -> saved_tensors_hooks:
+    """The backward pass makes the tensors with these ids again, and keeps any others."""
+    return saved_tensors_hooks(lambda x: recipes.get(id(x), x.detach), lambda make: make())
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None
+) -> Tensor:
+    """From BHLD to BLHD. Without a mask it is plainly causal."""
     return scaled_dot_product_attention(
-        query,
-        key,
-        value,
-        attn_mask=None if square else causal_lower_right(query.shape[2], key.shape[2]),
-        is_causal=square,
-        scale=scale,
-        enable_gqa=True,
+        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True
     ).transpose(1, 2)
 
 

@@ -178,11 +178,16 @@ def test_training_lowers_the_loss_and_never_changes_the_base(
     assert {p.dtype for p in learner.lora.parameters.values()} == {torch.float32}
 
 
-def test_a_sampler_that_is_far_off_stops_the_run_before_any_update(new_learner):
-    learner = new_learner()
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_sampler_that_is_far_off_stops_the_run_before_any_update(new_learner, stage):
+    learner = new_learner(zero_stage=stage)
     group = five_groups(learner)[0]
     off = [replace(m, sampler_logprobs=m.sampler_logprobs - 2) for m in group.members]
     before = learner.lora.export()
     with pytest.raises(RunError, match=r"rl\.sampler_gap_limit"):
         learner.rl_step([replace(group, members=off)], RL, BETA, lr=1.0)
     assert learner.lora.export() == before
+
+    unharmed = new_learner(zero_stage=stage)
+    assert learner.rl_step([group], RL, BETA, 1e-3) == unharmed.rl_step([group], RL, BETA, 1e-3)
+    assert learner.state() == unharmed.state()

@@ -3,21 +3,11 @@ import torch
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.distribution import Decoding
-from ecpo_ray.policy.loading import load_base
 from ecpo_ray.policy.logprobs import LogprobPass
-from ecpo_ray.policy.lora import Lora
-from ecpo_ray.policy.settings import LoraSettings
 from ecpo_ray.rl.batching import plan_micro_batches
 from ecpo_ray.rl.groups import Sample
-from tests.models import model_settings, plain_logprobs, random_samples, randomise, save_model
+from tests.models import adapted, plain_logprobs, random_samples, save_model
 from tests.policy.scenarios import flat, relative_error
-
-
-def adapted(folder):
-    model = load_base(model_settings(folder), "cpu")
-    lora = Lora(model, LoraSettings(rank=8))
-    randomise(lora)
-    return model.eval(), lora
 
 
 def groups():

@@ -1,0 +1,26 @@
+import pytest
+import torch
+from peft import PeftModel
+
+from ecpo_ray.policy.loading import load_base
+from ecpo_ray.policy.lora import Lora
+from tests.models import model_settings, randomise, save_model
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2"])  # Qwen2's projections have biases
+def test_our_forward_pass_gives_what_pefts_gives(tmp_path, architecture, mode):
+    settings = model_settings(save_model(tmp_path / "base", architecture))
+    ours, theirs = load_base(settings, "cpu"), load_base(settings, "cpu")
+    for model in (ours, theirs):
+        for name, parameter in model.named_parameters():
+            if name.endswith("bias"):
+                parameter.fill_(0.1)
+    lora = Lora(ours, settings.lora)
+    randomise(lora)
+    lora.export().write(tmp_path / "adapter", settings)
+    theirs = PeftModel.from_pretrained(theirs, tmp_path / "adapter")
+
+    tokens = torch.arange(24).view(2, 12)
+    with mode():
+        torch.testing.assert_close(ours(tokens).logits, theirs(tokens).logits)
