@@ -2,6 +2,7 @@
 
 Calls queue here and not in the actors. So a deadline runs only while an actor has the call, a new
 actor takes over the backlog at once, and a lost one takes only its own calls with it.
+With `one_ahead`, a long backlog gives each actor its next call too, to save it a round trip.
 """
 
 import asyncio
@@ -43,8 +44,8 @@ class _Waiter(asyncio.Future[Worker]):
 class Dispatcher:
     """Call `update` after any change to the workers."""
 
-    def __init__(self, workers: list[Worker], calls_at_once: int) -> None:
-        self._workers, self._calls_at_once = workers, calls_at_once
+    def __init__(self, workers: list[Worker], calls_at_once: int, one_ahead: bool = False) -> None:
+        self._workers, self._calls_at_once, self._one_ahead = workers, calls_at_once, one_ahead
         self._queue = deque[_Waiter]()
         self.cargo: Any = None
         """What a worker must have loaded to get a call."""
@@ -92,7 +93,9 @@ class Dispatcher:
             return True
         open_workers = (w for w in self._workers if self.is_fit(w) and not w.reserved)
         worker = min(open_workers, key=lambda w: w.calls, default=None)
-        if worker is None or worker.calls >= (1 if waiter.alone else self._calls_at_once):
+        # A batch's last calls stay here, for whichever actor is free first.
+        ahead = self._one_ahead and len(self._queue) > len(self._workers)
+        if worker is None or worker.calls >= (1 if waiter.alone else self._calls_at_once + ahead):
             return False
         worker.calls, worker.reserved = worker.calls + 1, waiter.alone
         waiter.set_result(worker)

@@ -22,6 +22,9 @@ from ecpo_ray.runs.problems import Posed
 from ecpo_ray.seeds import derive_seed
 from ecpo_ray.tasks.protocol import Components, Verdict
 
+_BREATH_SECONDS = 0.001
+"""Lets an answer through to the next stage, which takes several turns of the event loop."""
+
 
 class Pipeline:
     def __init__(self, job: Job, team: Team) -> None:
@@ -57,7 +60,7 @@ class Pipeline:
             with suppress(Exception):  # it is raised again if the group is ever launched
                 for index in range(self._next, self._next + self._rl.groups_per_step):
                     self._ahead[index] = self._posed(index)
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(_BREATH_SECONDS)
 
         posing = asyncio.create_task(pose())
         try:

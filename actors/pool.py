@@ -37,6 +37,7 @@ class Duty:
     start_arguments: tuple[object, ...]
     deadline: Deadline
     calls_at_once: int = 1
+    one_ahead: bool = False
 
 
 class Pool:
@@ -47,7 +48,9 @@ class Pool:
         self._attempts = recipe.faults.attempts
         self._start = Deadline("start", recipe.timeouts.start)
         self._workers: list[Worker] = []
-        self._calls = Dispatcher(self._workers, duty.calls_at_once)
+        # A call that goes down with its neighbour needs a second attempt.
+        one_ahead = duty.one_ahead and self._attempts > 1
+        self._calls = Dispatcher(self._workers, duty.calls_at_once, one_ahead)
         self._tasks: set[asyncio.Task[Any]] = set()
         self.running = False
         self.meter = self._calls.meter

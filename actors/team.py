@@ -33,7 +33,9 @@ class Team:
         self.generators = Generators(
             pool(plan.generators, Duty(Generator, sampler, generate, at_once))
         )
-        self.verifiers = pool(plan.verifiers, Duty(Verifier, (job.task.verifier(),), verify))
+        self.verifiers = pool(
+            plan.verifiers, Duty(Verifier, (job.task.verifier(),), verify, one_ahead=True)
+        )
         self.scorer = pool(
             plan.scorer, Duty(Scorer, (job.task.scorer(), recipe.scorer.classifier), verify)
         )

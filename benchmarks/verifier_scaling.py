@@ -81,7 +81,7 @@ def real_groups() -> tuple[RankingTask, list[tuple[Packed, ray.ObjectRef]]]:
 
 async def real(rig: Rig, options: argparse.Namespace) -> dict:
     task, groups = real_groups()
-    duty = Duty(Verifier, (task.verifier(),), Deadline("verify", 120))
+    duty = Duty(Verifier, (task.verifier(),), Deadline("verify", 120), one_ahead=True)
     placement = rig.team.placement
 
     async def rate(pool: Pool) -> float:

@@ -166,6 +166,16 @@ async def test_no_actor_works_before_it_holds_the_current_version(pool_of, tmp_p
 
 
 @run
+async def test_a_version_that_went_with_the_learners_node_is_stored_again(pool_of, tmp_path):
+    async with pool_of(1) as pool:
+        cargo = SimpleNamespace(reference=lost_reference())
+        cargo.store_again = lambda: setattr(cargo, "reference", ray.put("the driver's copy"))
+        pool.load(cargo)
+        assert (await pool.call("echo")).loaded == "the driver's copy"
+    assert json_lines(tmp_path / "incidents.jsonl") == []
+
+
+@run
 async def test_growing_takes_over_the_backlog_and_shrinking_drains_first(pool_of, tmp_path):
     async with pool_of(1) as pool:
         calls = asyncio.gather(*(pool.call("hold") for _ in range(4)))

@@ -90,6 +90,23 @@ def test_the_live_check_tries_everything_and_leaves_nothing(nodes, project):
     assert not (nodes.head.files / "checked").exists()
 
 
+@pytest.mark.soak
+def test_a_bench_as_a_job_needs_no_run_dir_and_shows_all_in_its_log(nodes, project):
+    bench = ["ecpo", "bench", "toy.yaml", *PLACES, "task.delay=0.5", "rl.max_staleness=1"]
+    status, output = finished(nodes.submit(project, *bench, "--out", "here"))
+    assert status != 0
+    assert "which Ray deletes. Give --out a URI" in output
+
+    status, output = finished(nodes.submit(project, *bench, "--out", f"{nodes.lan.home}/bench"))
+    assert status == 0, output
+    print(output)
+    assert "Bottleneck: verifiers" in output
+    assert "verifiers  |#" in output
+    report = json.loads((nodes.head.files / "bench/bench.json").read_text())
+    assert report["stages"]["learner"]["compute"]["devices"] == 2
+    assert report["suggestion"]["verifiers"] > 2
+
+
 def scrape(nodes):
     url = f"http://{nodes.head.address}:{METRICS_PORT}/metrics"
     header = f"Authorization: Bearer {nodes.lan.token}"

@@ -47,6 +47,25 @@ def test_the_bottleneck(stages, expected):
     assert live.bottleneck(dict(zip(NAMES, stages, strict=True))) == expected
 
 
+def test_news_is_written_at_once_and_a_mere_change_of_load_later():
+    written = status()
+
+    def due(seconds=1, **changes):
+        updated = written.updated + timedelta(seconds=seconds)
+        return live.is_due(status(updated=updated, **changes), written, refresh_seconds=5)
+
+    def scorer(*arguments):
+        return written.stages | {"scorer": stage(*arguments)}
+
+    assert not due()
+    assert not due(stages=scorer(0.3, 7))
+    assert due(stages=scorer(0.01, 0, ["starting"]))
+    assert due(step=8)
+    assert due(state="stopped")
+    assert due(seconds=5)
+    assert due(seconds=-3600)  # the clock was set back
+
+
 def test_the_report():
     assert status_report(status()).splitlines() == [
         "At rl step 7: training",
