@@ -5,7 +5,10 @@ from typing import Any
 
 from ecpo_ray.tasks.protocol import Task
 
-SHIPPED = {"ranking": "ecpo_ray.tasks.ranking.task:RankingTask"}
+SHIPPED = {
+    "ranking": "ecpo_ray.tasks.ranking.task:RankingTask",
+    "hotpotqa": "ecpo_ray.tasks.ranking.hotpot.task:HotpotTask",
+}
 
 
 def task_class(name: str) -> type[Task[Any]]:

@@ -8,13 +8,11 @@ from ecpo_ray.tasks.ranking.hotpot.words import stems
 
 
 def linked(question: str, one: Sentence, other: Sentence) -> bool:
-    """They are in different passages, and one of three things joins them.
+    """One of three things joins two sentences of different passages.
 
     Either names the other's subject; or the question names both subjects, as a comparison does;
     or both hold a name of several words that the question does not give.
     """
-    if one.title.text == other.title.text:
-        return False
     asked = stems(question)
     return (
         _names(stems(one.text), other.title)

@@ -70,12 +70,15 @@ def _sightings(context: Context, bridges: Sequence[Sentence]) -> Iterator[_Sight
     # A question seldom holds its own answer, unless it offers a choice.
     if_given = 1 if _CHOICE.search(question) else -1
     for sentence in context.sentences:
-        hops = [b for b in bridges if linked(context.question, b, sentence)]
+        elsewhere = (bridge for bridge in bridges if bridge.title != sentence.title)
+        hops = [bridge for bridge in elsewhere if linked(context.question, bridge, sentence)]
         relevance = context.coverage(sentence)
         relevance += max((context.coverage(b, sentence) for b in hops), default=0.0)
         for mention, kind in _mentions(sentence):
             text = context.text(mention)
-            fit = (kind is wanted) + if_given * (stems(text) <= asked) + 0.25 * (" " in text)
+            fit = (kind is wanted) + 0.25 * (" " in text)
+            if stems(text) <= asked:
+                fit += if_given if stems(text) else -1
             yield _Sighting(text, sentence, mention, relevance + fit)
 
 

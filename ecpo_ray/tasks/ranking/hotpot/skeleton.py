@@ -1,5 +1,7 @@
 """The two hops as a skeleton, and a sentence as an event of it."""
 
+from ecpo_ray.errors import InputError
+from ecpo_ray.tasks.ranking.dataset import RankingData
 from ecpo_ray.tasks.ranking.hotpot.context import Sentence
 from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Span, Step
 
@@ -16,6 +18,16 @@ TWO_HOP = Skeleton(
     ),
     precedence=(),
 )
+
+
+def is_two_hop(data: RankingData) -> bool:
+    return all(skeleton == TWO_HOP for skeleton in data.skeletons.values())
+
+
+def require_two_hop(data: RankingData, user: str) -> None:
+    if not is_two_hop(data):
+        problem = f"{user} needs questions; name a folder that `ecpo prepare hotpotqa` wrote"
+        raise InputError(problem, data.folder)
 
 
 def sentence_event(

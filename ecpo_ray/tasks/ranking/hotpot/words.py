@@ -20,6 +20,7 @@ STOP_WORDS = frozenset(
 )
 
 
+@lru_cache(maxsize=1024)
 def normalise(answer: str) -> str:
     """HotpotQA's exact match ignores case, ASCII punctuation, articles and spacing."""
     return " ".join(_ARTICLES.sub(" ", answer.lower().translate(_NO_PUNCTUATION)).split())

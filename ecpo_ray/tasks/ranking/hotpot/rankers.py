@@ -1,0 +1,98 @@
+"""Rankers that need no language model: two that see no label, and the oracle that teaches SFT."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from ecpo_ray.tasks.ranking.dataset import RankingData, read_audit_refs
+from ecpo_ray.tasks.ranking.evidence import certificate
+from ecpo_ray.tasks.ranking.hotpot.context import Context, Sentence
+from ecpo_ray.tasks.ranking.hotpot.evaluator import chain_score
+from ecpo_ray.tasks.ranking.hotpot.skeleton import require_two_hop
+from ecpo_ray.tasks.ranking.window import Span, Window
+
+Answer = dict[str, Any]
+
+_Merit = Callable[[str, Sentence, Sentence], tuple[float, ...]]
+"""How good a bridge and an answer sentence are for a candidate. Greater is better."""
+
+
+def overlap(data: RankingData, windows: Iterable[Window]) -> list[Answer]:
+    """The roster's order, and the two sentences that hold most of the question."""
+
+    def rank(window: Window) -> Answer:
+        context = Context(window.doc_lengths, data.documents)
+        return _answer(window, context, window.roster, lambda *_: ())
+
+    return list(map(rank, windows))
+
+
+def two_hop_search(data: RankingData, windows: Iterable[Window]) -> list[Answer]:
+    """The same order, and the sentences that the two-hop evaluator itself scores highest."""
+
+    def rank(window: Window) -> Answer:
+        context = Context(window.doc_lengths, data.documents)
+        return _answer(
+            window, context, window.roster, lambda _, *two: (chain_score(context, *two),)
+        )
+
+    return list(map(rank, windows))
+
+
+class Oracle:
+    """The gold answer first, with its gold sentences; for the rest, as `overlap`."""
+
+    def __init__(self, data: RankingData) -> None:
+        self._data = data
+        self._chains = {
+            (line.window_id, line.candidate_id): {
+                step.step_id: Span(step.trigger.doc_id, *step.trigger.span) for step in line.steps
+            }
+            for line in read_audit_refs(data)
+        }
+
+    def __call__(self, window: Window) -> Answer:
+        def merit(candidate: str, *cited: Sentence) -> tuple[float, ...]:
+            """Where a gold sentence may not be cited, another of its passage is next best."""
+            gold = self._chains.get((window.window_id, candidate), {})
+            hops = zip(window.skeleton.steps, cited, strict=True)
+            pairs = [(gold[step.step_id], one.span) for step, one in hops if step.step_id in gold]
+            return sum(a.doc_id == b.doc_id for a, b in pairs), sum(a == b for a, b in pairs)
+
+        positives = self._data.positives(window.window_id)
+        order = sorted(window.roster, key=lambda candidate: candidate not in positives)
+        return _answer(window, Context(window.doc_lengths, self._data.documents), order, merit)
+
+
+def gold_oracle(data: RankingData, windows: Iterable[Window]) -> list[Answer]:
+    return list(map(Oracle(data), windows))
+
+
+RANKERS: Mapping[str, Callable[[RankingData, Iterable[Window]], list[Answer]]] = {
+    "overlap": overlap,
+    "two-hop-search": two_hop_search,
+    "gold-oracle": gold_oracle,
+}
+
+
+def rank_split(method: str, data: RankingData, split: str) -> list[Answer]:
+    require_two_hop(data, f"the method {method}")
+    return RANKERS[method](data, data.split(split))
+
+
+def _answer(window: Window, context: Context, order: Sequence[str], merit: _Merit) -> Answer:
+    ranking = list(order[: window.k])
+    certificates = [_certificate(window, context, candidate, merit) for candidate in ranking]
+    return {"window_id": window.window_id, "topk": ranking, "certificates": certificates}
+
+
+def _certificate(window: Window, context: Context, candidate: str, merit: _Merit) -> Answer:
+    """The best pair from two passages, with ties to the one that holds most of the question."""
+    events = {context.sentence_at(e.trigger): e for e in window.trajectories[candidate]}
+    steps = window.skeleton.steps
+    bridges, answers = ([s for s in events if step.stage in events[s].stages] for step in steps)
+    pairs = [(b, a) for b, a in product(bridges, answers) if b.title != a.title]
+    if not pairs:
+        return certificate(window, candidate, [None, events[answers[0]] if answers else None])
+    best = max(pairs, key=lambda two: (*merit(candidate, *two), context.coverage(*two)))
+    return certificate(window, candidate, [events[sentence] for sentence in best])

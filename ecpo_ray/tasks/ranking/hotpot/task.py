@@ -1,0 +1,121 @@
+"""HotpotQA as a Task. It is the ranking task with another prompt, teacher and rank term."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from ecpo_ray.settings import Settings
+from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Task, Verdict
+from ecpo_ray.tasks.ranking import layout
+from ecpo_ray.tasks.ranking.dataset import RankingData, load_dataset
+from ecpo_ray.tasks.ranking.evaluation import evaluate
+from ecpo_ray.tasks.ranking.hotpot.context import Context
+from ecpo_ray.tasks.ranking.hotpot.evaluation import TwoHopSettings, evaluate_two_hop
+from ecpo_ray.tasks.ranking.hotpot.prompt import pose
+from ecpo_ray.tasks.ranking.hotpot.rankers import RANKERS, Oracle, rank_split
+from ecpo_ray.tasks.ranking.hotpot.skeleton import require_two_hop
+from ecpo_ray.tasks.ranking.prompts.deal import Deal
+from ecpo_ray.tasks.ranking.prompts.pointer import PointerFormat
+from ecpo_ray.tasks.ranking.reward import RewardSettings, rank_rewards
+from ecpo_ray.tasks.ranking.showcase import showcase
+from ecpo_ray.tasks.ranking.task import RankingSettings, RankingVerifier
+from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+
+_FORMAT = PointerFormat()
+_SCORED_BY = (
+    "Verifier-A gave the reward and the dev scores; the held-out two-hop evaluator scored the test."
+)
+
+
+class HotpotSettings(Settings):
+    constrained: bool = False
+    """Decode under a grammar of the question's own candidates and sentence numbers."""
+    reward: RewardSettings = RewardSettings()
+    verifier: VerifierSettings = VerifierSettings()
+
+
+@dataclass(frozen=True)
+class LabelScorer:
+    """The label stands in for R_theta, whose features cannot read a question."""
+
+    positives: Mapping[str, frozenset[str]]
+    """Of the train split alone."""
+    settings: RewardSettings
+
+    def __call__(self, dealt: Deal, texts: Sequence[str], verdict: Verdict) -> Components:
+        positives = self.positives.get(dealt.window.window_id, frozenset())
+        scores = {candidate: float(candidate in positives) for candidate in dealt.window.roster}
+        return {"rank": rank_rewards(scores, verdict.findings, self.settings).tolist()}
+
+
+def digest_with_gold(data: RankingData) -> str:
+    """The gold sentences teach SFT, so a run must not resume on others."""
+    references = filter(Path.exists, [layout.locate(data.folder, layout.AUDIT_REFS)])
+    return f"{data.digest}-{layout.digest_files(data.folder, references)}"
+
+
+class HotpotTask(Task[Deal]):
+    settings_class = HotpotSettings
+    method = "ECPO"
+    selection_metric = "vcert_ndcg"
+
+    def __init__(self, settings: HotpotSettings, data: Path) -> None:
+        self._settings = settings
+        self._data = load_dataset(data)
+        require_two_hop(self._data, "the task hotpotqa")
+        self.reward_weights = settings.reward.weights
+        self.data_digest = digest_with_gold(self._data)
+        self.provenance = f"{self._data.provenance} {_SCORED_BY}"
+
+    @cached_property
+    def _teacher(self) -> Oracle:
+        return Oracle(self._data)
+
+    def examples(self, split: str) -> Sequence[str]:
+        return [window.window_id for window in self._data.split(split)]
+
+    def check_trainable(self) -> None:
+        for split in layout.SPLITS:
+            for window_id in self.examples(split):
+                self._data.positives(window_id)
+
+    def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Deal]:
+        window = self._data.windows[example_id]
+        posed = pose(window, Context(window.doc_lengths, self._data.documents), seed, fits)
+        if self._settings.constrained:
+            return replace(posed, grammar=_FORMAT.grammar(posed.context))
+        return posed
+
+    def demonstration(self, problem: Problem[Deal]) -> str:
+        dealt = problem.context
+        shown = {c: events for c, events in dealt.window.trajectories.items() if c in dealt.names}
+        return _FORMAT.write(dealt, self._teacher(replace(dealt.window, trajectories=shown)))
+
+    def verifier(self) -> RankingVerifier:
+        settings = self._settings
+        return RankingVerifier(RankingSettings(reward=settings.reward, verifier=settings.verifier))
+
+    def scorer(self) -> LabelScorer:
+        train = {name: self._data.positives(name) for name in self.examples("train")}
+        return LabelScorer(train, self._settings.reward)
+
+    def prediction(self, problem: Problem[Deal], answer: str) -> Prediction:
+        return _FORMAT.read(problem.context, answer)
+
+    def evaluate(self, split: str, predictions: Sequence[Prediction]) -> Mapping[str, float]:
+        answers = {prediction["window_id"]: prediction for prediction in predictions}
+        verifier = self._settings.verifier
+        if split == "dev":  # it selects the adapter, which a held-out evaluator must not
+            return evaluate(self._data, split, answers, verifier).means
+        held_out = TwoHopSettings(validator_overlap=verifier.validator_overlap)
+        return evaluate_two_hop(self._data, split, answers, held_out).means
+
+    def baselines(self, split: str) -> Mapping[str, Sequence[Prediction]]:
+        return {method: rank_split(method, self._data, split) for method in RANKERS}
+
+    def showcase(self, predictions: Sequence[Prediction]) -> str:
+        first = predictions[0]
+        window = self._data.windows[first["window_id"]]
+        question = Context(window.doc_lengths, self._data.documents).question
+        return f"{question}\n{showcase(self._data, window, first, self._settings.verifier)}"
