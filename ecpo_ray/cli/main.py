@@ -5,11 +5,16 @@ import sys
 
 import typer
 
+from ecpo_ray.cli.audit import audit
+from ecpo_ray.cli.bench import bench
 from ecpo_ray.cli.check import check
+from ecpo_ray.cli.compare import compare
 from ecpo_ray.cli.evaluate import evaluate
 from ecpo_ray.cli.predict import predict
 from ecpo_ray.cli.prepare import prepare
+from ecpo_ray.cli.report import report
 from ecpo_ray.cli.scale import scale
+from ecpo_ray.cli.sheet import sheet
 from ecpo_ray.cli.status import status
 from ecpo_ray.cli.train import train
 from ecpo_ray.errors import InputError, RunError
@@ -27,8 +32,13 @@ app.command()(check)
 app.command()(train)
 app.command()(status)
 app.command()(scale)
+app.command()(bench)
 app.command()(predict)
 app.command()(evaluate)
+app.command()(compare)
+app.command()(audit)
+app.command()(report)
+app.add_typer(sheet, name="sheet")
 
 
 class _ToStandardError(logging.Handler):
