@@ -71,7 +71,7 @@ class _Record(SourceRecord):
     @classmethod
     def _has_titles(cls, context: list[tuple[str, list[str]]]) -> list[tuple[str, list[str]]]:
         for n, (title, _) in enumerate(context, start=1):
-            if not html.unescape(title).strip():
+            if not _title(title):
                 raise ValueError(f"passage {n} has no title; give it one")
         return context
 
@@ -105,7 +105,7 @@ def read_hotpotqa(source: Path) -> tuple[list[Question], Mapping[str, int]]:
                 continue
             seen.add(_fingerprint(record))
             passages = tuple(
-                Passage(_one_line(html.unescape(title)), tuple(map(_one_line, sentences)))
+                Passage(_title(title), tuple(map(_one_line, sentences)))
                 for title, sentences in record.context
             )
             gold = _gold(record, notes)
@@ -149,20 +149,25 @@ def _gold(record: _Record, notes: Counter[str]) -> Gold | None:
     if not (answer := _one_line(record.answer or "")):
         return None
     places = {
-        (title, s): (p, s)
+        (_title(title), s): (p, s)
         for p, (title, sentences) in enumerate(record.context)
         for s, sentence in enumerate(sentences)
         if sentence.strip()
     }
-    facts = dict.fromkeys(record.supporting_facts or ())
+    facts = dict.fromkeys((_title(title), s) for title, s in record.supporting_facts or ())
     notes[LOST_FACT] += sum(fact not in places for fact in facts)
     return Gold(answer, tuple(places[fact] for fact in facts if fact in places))
 
 
 def _fingerprint(record: _Record) -> str:
     """The id of a question that came without one. No label is in it."""
-    titles = sorted(title for title, _ in record.context)
+    titles = sorted(_title(title) for title, _ in record.context)
     return hashlib.sha256(ascii((record.question, titles)).encode()).hexdigest()[:24]
+
+
+def _title(text: str) -> str:
+    """The release writes `&amp;` in titles, but `&` in sentences."""
+    return _one_line(html.unescape(text))
 
 
 def _one_line(text: str) -> str:

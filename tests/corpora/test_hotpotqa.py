@@ -72,7 +72,9 @@ def test_the_hugging_face_repository_is_read_from_its_distractor_folder(tmp_path
 
 def test_a_fact_outside_the_context_is_dropped_and_counted(tmp_path):
     facts = [["Mira Voss", 902], ["Mira Voss", -1], ["Mira Voss", 1], ["Nobody", 0]]
-    question, notes = read_one(tmp_path, BRIDGE | {"supporting_facts": [*facts, ["Otto Kell", 0]]})
+    question, notes = read_one(
+        tmp_path, BRIDGE | {"supporting_facts": [*facts, [" Otto\xa0Kell", 0]]}
+    )
     assert (question.gold.facts, notes) == (((2, 0),), {LOST_FACT: 4})
 
 
