@@ -4,7 +4,8 @@
 are what a task of one's own needs. Everything below them is internal.
 """
 
-from ecpo_ray.api import Candidate, Evidence, rank
+from importlib import import_module
+
 from ecpo_ray.errors import InputError
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.protocol import Problem, Prompt, Task, Verdict
@@ -21,3 +22,11 @@ __all__ = [
     "Verdict",
     "rank",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # The engine imports this package, and must not come to depend on ranking by doing so.
+    # `__init__.pyi` gives these names their types.
+    if name in __all__:
+        return getattr(import_module("ecpo_ray.api"), name)
+    raise AttributeError(f"module 'ecpo_ray' has no attribute {name!r}")

@@ -1,16 +1,21 @@
 """Ranking from Python: what `ecpo predict` does, with the cited text looked up."""
 
+from asyncio import get_running_loop
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ecpo_ray.cli.predict import _by_ranker, by_policy, policy_recipe
 from ecpo_ray.errors import InputError
+from ecpo_ray.runs.fetching import fetched
+from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.tasks.protocol import Prediction
-
-if TYPE_CHECKING:
-    from ecpo_ray.tasks.ranking.window import Window
+from ecpo_ray.tasks.ranking.assignment import bundle_edges, earliest_optimum
+from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.validator import validate
+from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
+from ecpo_ray.tasks.ranking.window import Window
 
 
 @dataclass(frozen=True)
@@ -48,10 +53,6 @@ def rank(
     Give a finished `run`, or a `method` that needs none: rm-align, rm-det or rm-cycle. A policy's
     answer is not repaired, so a list ends early where it went wrong.
     """
-    # Imported here, so that importing the package stays quick.
-    from ecpo_ray.runs.fetching import fetched
-    from ecpo_ray.tasks.ranking.dataset import load_dataset
-
     if (run is None) == (method is None):
         raise InputError("give one of run= and method=")
     with fetched(data) as folder:
@@ -64,9 +65,6 @@ def rank(
 def _predict(
     data: Path, split: str, run: str | Path | None, method: str | None
 ) -> Sequence[Prediction]:
-    from ecpo_ray.cli.predict import _by_ranker, by_policy, policy_recipe
-    from ecpo_ray.runs.folder import RunFolder
-
     if run is None:
         return _by_ranker(str(method), data, split)
     folder = RunFolder(run)
@@ -81,19 +79,13 @@ def _predict(
 
 
 def _in_event_loop() -> bool:
-    from asyncio import get_running_loop
-
     try:
         return get_running_loop().is_running()
     except RuntimeError:
         return False
 
 
-def _candidates(window: "Window", answer: Prediction, texts: Mapping[str, str]) -> list[Candidate]:
-    from ecpo_ray.tasks.ranking.assignment import bundle_edges, earliest_optimum
-    from ecpo_ray.tasks.ranking.validator import validate
-    from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
-
+def _candidates(window: Window, answer: Prediction, texts: Mapping[str, str]) -> list[Candidate]:
     settings = VerifierSettings()
     checked = validate(window, answer, settings.validator_overlap)
     verify = Verifier(window, settings).verify

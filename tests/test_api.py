@@ -1,8 +1,17 @@
+from pathlib import Path
+
 import pytest
 
 import ecpo_ray
 from ecpo_ray import Candidate, Evidence, api
 from tests.handwritten import handwritten, save
+
+
+def test_the_stub_declares_every_public_name():
+    stub = {}
+    exec(Path(ecpo_ray.__file__).with_suffix(".pyi").read_text(), stub)
+    assert stub["__all__"] == ecpo_ray.__all__
+    assert all(stub[name] is getattr(ecpo_ray, name) for name in ecpo_ray.__all__)
 
 
 def test_a_ranking_holds_the_cited_text(tmp_path):

@@ -15,10 +15,10 @@ from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 from ecpo_ray.tasks.ranking.window import Window
 
 _MOST_WINDOWS = 50
-_MOST_EVENTS = 1000
+_MOST_EVENTS = 3000
 """The search takes longer the more events there are."""
 _LEAST_SHARE = 0.05
-_ENOUGH_TO_BLAME_A_SKELETON = 3
+_ENOUGH_TO_BLAME_A_SKELETON = 5
 
 _CAUSES = (
     "A candidate needs evidence of its own for most steps: try shorter skeletons, a key_role "

@@ -33,7 +33,7 @@ def test_the_test_split_is_not_looked_at(tmp_path, files):
 def test_a_skeleton_that_is_too_long_for_its_events_is_named(tmp_path, files):
     steps = [{"step_id": n, "etype": "PROBE", "required_roles": ["Agent"]} for n in range(4)]
     files["skeleton.jsonl"].append({"skeleton_id": "long", "intent_id": "raid", "steps": steps})
-    for name in "abc":
+    for name in "abcde":
         window = files["window_input.jsonl"][0] | {"window_id": name, "skeleton_id": "long"}
         files["window_input.jsonl"].append(window)
         files["traj_pred.jsonl"].append(files["traj_pred.jsonl"][0] | {"window_id": name})

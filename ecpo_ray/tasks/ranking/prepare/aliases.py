@@ -80,13 +80,15 @@ def read_aliases(path: Path, documents: Mapping[str, Document]) -> Aliases:
             require_document(doc_id, documents, path, line, f"doc_ids[{i}]")
         scopes: list[str | None] = [*record.doc_ids] or [None]
         claims = [("aliases", scope, alias) for scope in scopes for alias in record.aliases]
-        if record.name is not None:
-            claims.append(("name", None, record.name))
+        name = " ".join((record.name or "").split()) or None
+        if name is not None:
+            claims.append(("name", None, name))
         for key, scope, words in claims:
-            rule = rules.setdefault((scope, plain_name(words)), _Rule(record.name, line))
-            if rule.name != record.name:
+            rule = rules.setdefault((scope, plain_name(words)), _Rule(name, line))
+            if rule.name != name:
+                owner = repr(rule.name) if rule.name else "nobody"
                 raise InputError(
-                    f"line {rule.line} already gives {words!r} to {rule.name or 'nobody'!r}; "
+                    f"line {rule.line} already gives {words!r} to {owner}; "
                     "keep one of the two, or limit an alias with doc_ids",
                     path,
                     line,

@@ -148,6 +148,8 @@ def _labelled(
                 )
             positives.append(candidate)
         by_id[record.window_id] = replace(item, chains=dict.fromkeys(positives, ()), labelled=True)
+    if not any(item.labelled for item in by_id.values()):
+        raise InputError("there are no labels here; add some, or leave out --labels", path)
     return list(by_id.values())
 
 

@@ -210,10 +210,11 @@ def _figures(
 
 
 def _warnings(scores: Figures) -> Iterator[str]:
-    if "train" in scores and "dev" in scores:
-        train, dev = (scores[split]["trigger F1, TC"] for split in ("train", "dev"))
-        if train > dev + _SUSPICIOUS_LEAD:
+    train, dev = scores.get("train", {}), scores.get("dev", {})
+    for name in ("trigger F1, TC", "argument F1, AC"):
+        if name in train and name in dev and train[name] > dev[name] + _SUSPICIOUS_LEAD:
             yield (
-                f"trigger F1 is {train:.2f} on train and {dev:.2f} on dev, so a policy would train "
-                "on cleaner events than it will meet; predict the train split in held-out folds"
+                f"{name} is {train[name]:.2f} on train and {dev[name]:.2f} on dev, so a policy "
+                "would train on cleaner events than it will meet; predict train in held-out folds"
             )
+            return

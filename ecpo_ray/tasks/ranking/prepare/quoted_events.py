@@ -7,6 +7,7 @@ from datetime import datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
+from unicodedata import normalize
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
@@ -63,9 +64,13 @@ class _Text:
 
     def find(self, quote: _Quote, near: Mention | None) -> Mention:
         """The only such words, or those nearest to `near`, in its sentence if they are there."""
-        length = len(squeeze(quote.text))
-        places = self._finder.places(quote.text) if length else ()
-        anywhere = [self._finder.mention(place, length) for place in places]
+        # A keyboard and a file may encode one accent in different ways.
+        forms = {quote.text, normalize("NFC", quote.text), normalize("NFD", quote.text)}
+        anywhere = sorted(
+            self._finder.mention(place, len(words))
+            for words in filter(None, set(map(squeeze, forms)))
+            for place in self._finder.places(words)
+        )
         whole = [m for m in anywhere if m.start in self._starts and m.end in self._ends]
         if exact := [mention for mention in anywhere if mention.start == quote.start]:
             return exact[0]

@@ -28,7 +28,7 @@ def files():
             event("case/day10.txt", "Raid", {"text": "raided", "start": 6}, by="Smith", at="Brant"),
             event("case/day10.txt", "Raid", {"text": "raided", "start": 34}, by="they", at="Ash"),
             event("case/day10.txt", "Raid", "fled", by="CAFE\u0301 GANG's"),
-            event("case/day2.txt", "Scout", "scouted", by="The Cafe\u0301 Gang", at="Brant"),
+            event("case/day2.txt", "Scout", "scouted", by="The Caf\xe9 Gang", at="Brant"),
         ],
     }
 
@@ -87,7 +87,7 @@ def test_aliases_join_split_and_remove_candidates(tmp_path, files):
     files["aliases"] = [
         {"name": "Gang", "aliases": ["caf\xe9 gang", "smith"]},
         {"name": "Gang", "aliases": ["they"], "doc_ids": ["case/day10.txt"]},
-        {"name": "Jo Brant", "aliases": ["Brant"], "doc_ids": ["case/day2.txt"]},
+        {"name": " Jo  Brant", "aliases": ["Brant"], "doc_ids": ["case/day2.txt"]},
         {"name": None, "aliases": ["Ash"]},
         {"name": "Unheard of"},
     ]
@@ -167,6 +167,7 @@ LABEL = {"window_id": "case.raid", "positive_candidate_ids": ["Smith"]}
         ("aliases", [{"name": "A", "doc_ids": ["day2"]}], r"doc_ids\[0\]: there is no document"),
         ("aliases", [{"name": "A", "doc_id": "day2"}], "field doc_id: there is no such field"),
         ("labels", [LABEL | {"window_id": "case"}], "did you mean 'case.raid'"),
+        ("labels", [], "no labels here"),
         ("labels", [LABEL, LABEL], "line 2, field window_id: .* earlier line"),
         ("labels", [LABEL | {"positive_candidate_ids": ["Zed"]}], "'Zed' is not on this window"),
         ("in/dev/case/x.txt", "Text.", "another split has a 'case' too"),
