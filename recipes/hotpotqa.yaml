@@ -8,11 +8,10 @@ task:
 
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
-  max_prompt_tokens: 2048
-  max_completion_tokens: 96
+  max_completion_tokens: 128
 
 sft: {steps: 150, lr: 1e-3, batch_size: 4}
 rl: {steps: 20, lr: 5e-5, groups_per_step: 2, max_staleness: 0}
 
 generators: {groups_per_call: 1}
-learner: {micro_batch_tokens: 4096}
+learner: {micro_batch_tokens: 4096, gradient_checkpointing: true}
