@@ -47,7 +47,7 @@ class Learner:
         chat = Chat(model)
         self._constraints = Constraints(chat)
         footprint = Footprint.of(chat.config)
-        self._flops, self._computed = Flops(footprint, footprint.adapter_parameters(model.lora)), 0
+        self._flops = Flops(footprint, footprint.adapter_parameters(model.lora))
         self.model = load_base(model, device)
         torch.manual_seed(seed)
         self.lora = Lora(self.model, model.lora)
@@ -68,7 +68,7 @@ class Learner:
 
         def losses() -> Iterator[Tensor]:
             for batch in batches:
-                part = -self._pass(batch, Decoding(), self._allowed(batch)).sum() / tokens
+                part = -self.logprob_pass(batch, Decoding(), self._allowed(batch)).sum() / tokens
                 loss.add_(part.detach())
                 yield part
 
@@ -93,12 +93,17 @@ class Learner:
         batches = self._plan([[member.sample for member in group.members] for group in groups])
         ends = accumulate((len(_samples(batch)) for batch in batches), initial=0)
         parts = list(zip(batches, (range(*pair) for pair in pairwise(ends)), strict=True))
-        self._computed = 0
+        flops: list[int] = []
 
         def scored_pass(batch: MicroBatch, own: range) -> Tensor:
             allowed, new = self._allowed(batch), own[0] not in scores
             reference_T = self._reference_pass(batch, decoding, allowed) if new and beta else None
-            logprobs_T = self._pass(batch, decoding, allowed)
+            logprobs_T = self.logprob_pass(batch, decoding, allowed)
+            work = self.logprob_pass.work(batch, allowed)
+            if reference_T is not None:
+                flops.append(self._flops.forward(work))
+            if logprobs_T.requires_grad:
+                flops.append(self._flops.forward(work) + self._flops.backward(work))
             if new:
                 reference = None if reference_T is None else reference_T.numpy(force=True)
                 scores.record(own, logprobs_T.numpy(force=True), reference)
@@ -127,15 +132,15 @@ class Learner:
             for _ in range(rl.updates_per_step)
         ]
         _check_gap(sampler_gap := gap(), rl)
-        loss, clipped, kl, flops = self._optimizer.total(
-            *(loss_and_clipped / len(norms)).tolist(), scores.kl, self._computed
+        loss, clipped, kl, all_flops = self._optimizer.total(
+            *(loss_and_clipped / len(norms)).tolist(), scores.kl, sum(flops)
         )
         metrics = {
             "loss": loss,
             "grad_norm": norms[0],
             "clip_fraction": clipped,
             "sampler_gap": sampler_gap,
-            "flops": flops,
+            "flops": all_flops,
         }
         if beta:
             metrics["kl"] = kl / members
@@ -146,7 +151,7 @@ class Learner:
         """The present policy's log-probs of one group's completions."""
         logprobs = []
         for batch in self._plan([samples]):
-            logprobs_T = self._pass(batch, decoding, self._allowed(batch)).cpu()
+            logprobs_T = self.logprob_pass(batch, decoding, self._allowed(batch)).cpu()
             lengths = [len(sample.completion) for sample in _samples(batch)]
             logprobs += [part.numpy() for part in logprobs_T.split(lengths)]
         return logprobs
@@ -190,15 +195,9 @@ class Learner:
     def _allowed(self, batch: MicroBatch) -> Allowed:
         return self._constraints.replay(_samples(batch))
 
-    def _pass(self, batch: MicroBatch, decoding: Decoding, allowed: Allowed) -> Tensor:
-        work = self.logprob_pass.work(batch, allowed)
-        self._computed += self._flops.forward(work)
-        self._computed += self._flops.backward(work) if torch.is_grad_enabled() else 0
-        return self.logprob_pass(batch, decoding, allowed)
-
     def _reference_pass(self, batch: MicroBatch, decoding: Decoding, allowed: Allowed) -> Tensor:
         with torch.no_grad(), self.lora.swapped(self._reference):
-            return self._pass(batch, decoding, allowed)
+            return self.logprob_pass(batch, decoding, allowed)
 
 
 def _samples(batch: MicroBatch) -> list[Sample]:

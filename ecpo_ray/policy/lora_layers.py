@@ -25,9 +25,11 @@ def add_lora(
     )
     wrapped = get_peft_model(model, config)
     for layer in lora_layers(model):
-        parts = (layer.lora_dropout, layer.lora_A, layer.lora_B)
-        own = [part["default"] for part in parts]
-        layer.forward = partial(_forward, layer.base_layer, *own, layer.scaling["default"])
+        # Autocast does the casting; PEFT's own would copy each input to float32 and back.
+        layer.cast_input_dtype_enabled = False
+        if isinstance(layer.base_layer, nn.Linear):  # and not, say, a stack of experts
+            own = [part["default"] for part in (layer.lora_dropout, layer.lora_A, layer.lora_B)]
+            layer.forward = partial(_forward, layer.base_layer, *own, layer.scaling["default"])
     return {
         name.replace(".default.", "."): parameter
         for name, parameter in wrapped.named_parameters()
@@ -42,7 +44,7 @@ def lora_layers(model: nn.Module) -> list[Any]:
 def _forward(
     base: nn.Module, dropout: nn.Module, down: nn.Linear, up: nn.Linear, scale: float, x: Tensor
 ) -> Tensor:
-    """PEFT's own would also go over the output to scale and to add, and cast it twice."""
+    """PEFT's own would also go over the output to scale it, and again to add it."""
     x_ND = x.flatten(0, -2)
     if _decoding_on_cpu(x_ND) and type(base) is nn.Linear and base.bias is None:
         x_DN = x_ND.t()

@@ -141,7 +141,8 @@ def _attend_branches(
 
 def _rebuilding(recipes: dict[int, Callable[[], Tensor]]) -> saved_tensors_hooks:
     """The backward pass makes the tensors with these ids again, and keeps any others."""
-    return saved_tensors_hooks(lambda x: recipes.get(id(x), x.detach), lambda make: make())
+    # Holding an output itself would tie it to its own graph, which could then never be freed.
+    return saved_tensors_hooks(lambda x: recipes.get(id(x), x.detach().detach), lambda make: make())
 
 
 def _attend(

@@ -6,11 +6,14 @@ from ecpo_ray.policy.loading import load_base
 from ecpo_ray.policy.lora import Lora
 from tests.models import model_settings, randomise, save_model
 
+EXPERTS = {"num_experts": 4, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 32}
+CHANGES = {"llama": {}, "qwen2": {}, "qwen2_moe": EXPERTS}  # Qwen2's projections have biases
+
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-@pytest.mark.parametrize("architecture", ["llama", "qwen2"])  # Qwen2's projections have biases
+@pytest.mark.parametrize("architecture", CHANGES)
 def test_our_forward_pass_gives_what_pefts_gives(tmp_path, architecture, mode):
-    settings = model_settings(save_model(tmp_path / "base", architecture))
+    settings = model_settings(save_model(tmp_path / "base", architecture, **CHANGES[architecture]))
     ours, theirs = load_base(settings, "cpu"), load_base(settings, "cpu")
     for model in (ours, theirs):
         for name, parameter in model.named_parameters():

@@ -67,9 +67,10 @@ def test_what_is_kept_for_the_backward_pass_is_linear_in_the_tokens(tmp_path):
     assert bytes_a_token(512, 16) < 1.2 * bytes_a_token(64, 2)
 
 
-def test_a_pass_leaves_nothing_behind(passing):
+@pytest.mark.parametrize("finish", [torch.Tensor.backward, torch.Tensor.detach])
+def test_a_pass_leaves_nothing_behind(passing, finish):
     def run():
-        passing[1](one_batch(100, [10] * 8), Decoding()).sum().backward()
+        finish(passing[1](one_batch(100, [10] * 8), Decoding()).sum())
         return live_bytes()
 
     assert run() == run()
@@ -114,9 +115,13 @@ def test_the_training_pass_serves_as_the_old_policy(new_learner, beta, budget, e
     assert passes == expected
 
 
-def test_a_step_reports_the_flops_of_all_its_passes(new_learner):
+def test_a_step_reports_the_flops_that_it_needs(new_learner):
     learner = new_learner()
     groups = five_groups(learner)
     without, with_reference = (learner.rl_step(groups, RL, b, 0.0).metrics for b in (0, BETA))
     # A backward pass costs a little more than a forward one, which is what the reference adds.
     assert 1.4 < with_reference["flops"] / without["flops"] < 1.5
+
+    split = new_learner(micro_batch_tokens=1)
+    without, with_reference = (split.rl_step(groups, RL, b, 0.0).metrics for b in (0, BETA))
+    assert 1.4 < with_reference["flops"] / without["flops"] < 1.5  # reading ahead is no progress
