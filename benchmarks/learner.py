@@ -48,6 +48,7 @@ SHAPES = {
 TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DTYPE = "bfloat16" if DEVICE == "cuda" else "float32"  # many CPUs only emulate bfloat16
 
 Pass = Callable[[], None]
 
@@ -190,7 +191,7 @@ def main() -> None:
     parser.add_argument("--shape", choices=SHAPES, help="with any size, measures that one case")
     for size in ("prompt", "completion", "group"):
         parser.add_argument(f"--{size}", type=int)
-    parser.add_argument("--dtype", choices=["bfloat16", "float32"], default="bfloat16")
+    parser.add_argument("--dtype", choices=["bfloat16", "float32"], default=DTYPE)
     parser.add_argument("--checkpointing", action="store_true", help="on both sides")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--json", action="store_true")

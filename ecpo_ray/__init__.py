@@ -6,27 +6,25 @@ are what a task of one's own needs. Everything below them is internal.
 
 from importlib import import_module
 
-from ecpo_ray.errors import InputError
-from ecpo_ray.settings import Settings
-from ecpo_ray.tasks.protocol import Problem, Prompt, Task, Verdict
-
 __version__ = "0.1.0"
-__all__ = [
-    "Candidate",
-    "Evidence",
-    "InputError",
-    "Problem",
-    "Prompt",
-    "Settings",
-    "Task",
-    "Verdict",
-    "rank",
-]
+
+# Each is imported on first use, so that a part of the package needs only its own libraries, and the
+# engine never loads the ranking task. `__init__.pyi` gives them their types.
+_HOMES = {
+    "api": ("Candidate", "Evidence", "rank"),
+    "errors": ("InputError",),
+    "settings": ("Settings",),
+    "tasks.protocol": ("Problem", "Prompt", "Task", "Verdict"),
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
 
 
 def __getattr__(name: str) -> object:
-    # The engine imports this package, and must not come to depend on ranking by doing so.
-    # `__init__.pyi` gives these names their types.
-    if name in __all__:
-        return getattr(import_module("ecpo_ray.api"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"ecpo_ray.{home}"), name)
     raise AttributeError(f"module 'ecpo_ray' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]
