@@ -34,6 +34,7 @@ def installed_with(*names):
 @pytest.mark.slow
 def test_it_needs_only_torch_transformers_and_peft():
     kept = installed_with("torch", "transformers", "peft") | {"ecpo-ray"}
+    kept.discard("pydantic")  # only some versions of Typer bring it
     hidden = [
         module
         for module, owners in packages_distributions().items()
