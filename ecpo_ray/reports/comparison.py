@@ -21,8 +21,12 @@ class Table(Estimates):
     """None where the inputs do not say what trained them."""
 
     @property
+    def standing(self) -> str:
+        return {True: "held out", False: "not held out", None: ""}[self.held_out]
+
+    @property
     def heading(self) -> str:
-        return self.title + {True: ", held out", False: ", not held out", None: ""}[self.held_out]
+        return ", ".join(filter(None, [self.title, self.standing]))
 
 
 class Comparison(BaseModel):

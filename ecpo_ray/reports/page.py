@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -32,7 +33,7 @@ _PACKAGE = "ecpo_ray.reports"
 class _Row(NamedTuple):
     example: Example
     scores: Mapping[str, Mapping[str, Mapping[str, float]]]
-    """By method, then by verifier, then by metric."""
+    """By method, verifier and metric: the shown seed's, and the other methods' means."""
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,13 @@ def _with_examples(
         raise InputError(f"--show takes one of {', '.join(study.methods)}, not {shown!r}")
     scored = study.scored(verifiers)
     comparison = study.comparison(scored, resampling)
+
+    def scores(method: str, verifier: str, example: str) -> dict[str, float]:
+        seeds = scored[verifier][method][: 1 if method == shown else None]
+        return {m: fmean(seed[example][m] for seed in seeds) for m in study.view.headline}
+
     rows = [
-        _Row(e, {name: {v: scored[v][name][0][e.id] for v in scored} for name in study.methods})
+        _Row(e, {name: {v: scores(name, v, e.id) for v in scored} for name in study.methods})
         for e in study.view.examples(study.methods[shown][0].answers, list(scored))
     ]
     return _Page(

@@ -29,6 +29,7 @@ class LoggedStep(BaseModel):
 
 class _Model(BaseModel):
     name: str
+    init_adapter: str | None = None
 
 
 class _Recipe(BaseModel):
@@ -48,6 +49,8 @@ class StoredRun:
     task: str
     task_settings: dict[str, Any]
     model: str
+    continues: bool
+    """It began from an adapter, of whose training it knows nothing."""
     seed: int
     data: str
     """Where the run found its data, as a path or a URI."""
@@ -99,6 +102,7 @@ def stored_run(location: str) -> Iterator[StoredRun]:
             task=str(settings.pop("name", "ranking")),
             task_settings=settings,
             model=recipe.model.name,
+            continues=recipe.model.init_adapter is not None,
             seed=recipe.seed,
             data=recipe.data or folder.shown(folder.data),
             data_digest=_data_digest(folder),

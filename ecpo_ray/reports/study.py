@@ -68,7 +68,7 @@ class Study:
     def comparison(self, scored: Scored, resampling: Resampling) -> Comparison:
         view, tables = self.view, {}
         trained = {view.trained_by(run.task_settings) for run in runs_of(self._sources)}
-        unknown = any(source.run is None for source in self._sources)
+        unknown = any(source.run is None or source.run.continues for source in self._sources)
         for verifier, methods in scored.items():
             found = estimate(methods, view.clusters, resampling)
             tables[verifier] = Table(
@@ -182,7 +182,7 @@ def _require_comparable(run: StoredRun, first: StoredRun, split: str) -> None:
             f"a run stores predictions for the test split only; make those for {split} with "
             "`ecpo predict --run`, and name that file"
         )
-    elif view_class(run.task) is not view_class(first.task):
+    elif run.task != first.task:
         problem = f"its task is {run.task}, but that of {first.folder} is {first.task}"
     elif len({run.data_digest, first.data_digest} - {None}) > 1:
         problem = (

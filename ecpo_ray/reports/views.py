@@ -12,9 +12,13 @@ from pydantic import BaseModel, JsonValue
 
 from ecpo_ray.files import read_record
 from ecpo_ray.reports.estimates import Scores
-from ecpo_ray.tasks.registry import SHIPPED
 
-_VIEWS = {"ranking": "ecpo_ray.tasks.ranking.report.view:RankingView"}
+_VIEWS = {
+    "ranking": "ecpo_ray.tasks.ranking.report.view:RankingView",
+    "hotpotqa": "ecpo_ray.tasks.ranking.hotpot.view:HotpotView",
+}
+_TASK_OF_SOURCE = {"HotpotQA": "hotpotqa"}
+"""Corpora that are stored in another task's format, but have a view of their own."""
 
 Answers = Mapping[str, Any]
 """By example id, in the task's own form."""
@@ -95,14 +99,15 @@ class TaskView(ABC):
 
 class _Manifest(BaseModel):
     task: str = "ranking"
+    source: str = ""
 
 
 def view_class(task: str) -> type[TaskView] | None:
     """`task` is as a recipe names it."""
-    name = next((name for name, path in SHIPPED.items() if path == task), task)
-    return resolve_name(_VIEWS[name]) if name in _VIEWS else None
+    return resolve_name(_VIEWS[task]) if task in _VIEWS else None
 
 
 def task_of(data: Path) -> str:
-    manifest = data / "dataset.json"
-    return (read_record(manifest, _Manifest) if manifest.is_file() else _Manifest()).task
+    path = data / "dataset.json"
+    manifest = read_record(path, _Manifest) if path.is_file() else _Manifest()
+    return _TASK_OF_SOURCE.get(manifest.source, manifest.task)

@@ -91,6 +91,8 @@ def test_verifiers_stand_side_by_side_and_the_one_that_trained_a_run_is_marked(d
     assert held_out("by-a", *both) == {"a": False, "b": True}
     assert held_out("by-b", *both) == {"a": True, "b": False}
     assert held_out("by-b") == {"b": False}
+    finished_run("continued", data, "model.init_adapter=by-b/adapter")
+    assert held_out("continued", *both) == {"a": False, "b": None}
     assert "Verifier-B, held out" in ecpo("compare", "by-a", *both).split("\n")[0]
     assert "--verifier a" in ecpo("compare", "by-a", "--verifier", "z", status=2)
 

@@ -195,7 +195,7 @@ def test_two_auditors_are_averaged_and_their_agreement_is_alpha():
 def test_a_sheet_scores_the_same_after_a_spreadsheet_has_saved_it(crowded):
     def habits(of, bundle):
         place = sorted(b["rank"] for b in of["bundles"]).index(bundle["rank"]) + 1
-        return {"supported": " TRUE ", "order": f"{place},00"}
+        return {"supported": " TRUE " if place % 2 else "\uff39es.", "order": f"{place},00"}
 
     plain = scored(filled(BUNDLES, "plain.csv"))
     saved = scored(filled(BUNDLES, "saved.csv", habits, delimiter=";", quoting=csv.QUOTE_ALL))

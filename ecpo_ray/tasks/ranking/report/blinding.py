@@ -51,15 +51,16 @@ class Sheets:
 @dataclass(frozen=True)
 class _Blinded:
     keyed: KeyedSet
-    bundles: list[Row]
-    pairs: list[Row]
+    bundles: Sequence[Row]
+    pairs: Sequence[Row]
 
 
 def blind(study: Study, windows: int, repeat: float, seed: int) -> tuple[Key, list[Sheets]]:
     """The key, the first auditor's sheets and, unless `repeat` is 0, the second's."""
     view = study.view
-    if not isinstance(view, RankingView):
-        raise InputError("only rankings have a sheet; name a ranking run or data set")
+    # A row has no place for what a subclass adds, such as a question.
+    if type(view) is not RankingView:
+        raise InputError(f"there is no sheet for {view.noun}s; name a run that ranks by a skeleton")
     sample = stratified(view.data.split(study.split), windows, Random(derive_seed(seed, "sample")))
     again = stratified(sample, ceil(round(repeat * len(sample), 9)), Random(seed))
     receipt = Receipt(

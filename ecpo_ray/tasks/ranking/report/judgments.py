@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from unicodedata import normalize
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.reports.spreadsheets import read_sheet
@@ -58,6 +59,7 @@ def read_judgments(path: Path, key: Key) -> Judgments:
 
 def _answer(cell: str, question: str, keyed: KeyedSet, bundle: KeyedBundle) -> str:
     """Raises ValueError with the answers that there are."""
+    cell = normalize("NFKC", cell).removesuffix(".")
     if cell.lower() in (AMBIGUOUS, "?"):
         return AMBIGUOUS
     number = _WHOLE.fullmatch(cell)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ecpo_ray.reports.highlights import Mark, highlighted
+from ecpo_ray.reports.highlights import Mark, Tone, highlighted
 from ecpo_ray.reports.templates import render
 from ecpo_ray.reports.views import Example, Flag
 from ecpo_ray.tasks.ranking.dataset import RankingData
@@ -144,7 +144,7 @@ def _marks(slots: Sequence[_Slot], doc_id: str) -> Iterator[Mark]:
     for slot in slots:
         for _, (cited_doc, start, end, role), _, defects in slot.cited:
             if cited_doc == doc_id:
-                tone = "primary" if role is None else "secondary"
+                tone: Tone = "primary" if role is None else "secondary"
                 yield Mark(start, end, str(slot.rank), tone, faulty=bool(defects))
 
 
