@@ -14,6 +14,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.demo import random_ranking
+from ecpo_ray.cli.audit import audit
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.tasks.ranking.metrics import METRICS
 from tests.handwritten import contents, handwritten, save
@@ -111,6 +112,17 @@ def test_predict_and_evaluate_reproduce_the_runs_table(smoke, tmp_path, method):
     assert lines_of(out) == lines_of(smoke.run / "predictions" / f"test-{method.lower()}.jsonl")
     scores = json.loads(ecpo("evaluate", *split, "--predictions", out, "--json").stdout)
     assert scores.items() >= smoke.summary["test"][method].items()
+
+
+def test_an_audit_of_the_run_has_its_scores_and_asks_the_policy_again(smoke, capsys):
+    audit(str(smoke.run / "data"), "test", run=str(smoke.run), as_json=True)
+    found = json.loads(capsys.readouterr().out)
+    tables = {name: table["rows"] for name, table in found["tables"].items()}
+    assert found["held_out"] == {"a": False, "b": True}
+    by_a = {name: row["verifier_a"] for name, row in tables["verifiers"].items()}
+    assert by_a == pytest.approx(smoke.summary["test"]["ECPO"])
+    assert "events_deleted_and_ranked_again" in tables["ceilings"]
+    assert "renamed_and_ranked_again" in tables["identifiers"]
 
 
 def test_a_run_ranks_other_data_that_has_no_labels(smoke, tmp_path):

@@ -77,7 +77,7 @@ def calibrate(train: Sequence[Window]) -> VerifierBSettings:
         distance = abs(limits[0] - paper.threshold) + abs(limits[1] - paper.margin)
         return round(sum(rates(limits)), 12), -round(distance, 9)
 
-    threshold, margin = max(product(_LIMITS, repeat=2), key=merit)
+    threshold, margin = max(product(_LIMITS, _LIMITS), key=merit)
     accepted, rejected = rates((threshold, margin))
     log.info(
         f"Verifier-B has threshold {threshold:.2f} and margin {margin:.2f}. On the train split it "

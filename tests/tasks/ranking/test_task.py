@@ -1,6 +1,7 @@
 import json
 import pickle
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -91,6 +92,15 @@ def test_a_held_out_window_without_a_label_is_found_before_training(tmp_path):
     del files["window_label.jsonl"][1]
     with pytest.raises(InputError, match="'w2' has no label line"):
         RankingTask(RankingSettings(), save(tmp_path, files)).check_trainable()
+
+
+def test_a_task_on_altered_windows_poses_those_and_leaves_the_original_alone(tmp_path):
+    task = RankingTask(RankingSettings(), save(tmp_path, handwritten()))
+    before = task.problem("w1", 0, 1, always)
+    emptied = replace(before.context.window, trajectories={"brant": (), "orla": ()})
+    after = task.with_windows([emptied]).problem("w1", 0, 1, always)
+    assert (after.context.window, task.problem("w1", 0, 1, always)) == (emptied, before)
+    assert after.prompts != before.prompts
 
 
 def test_ecpo_b_is_rewarded_and_scored_by_verifier_b(tmp_path):
