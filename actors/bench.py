@@ -67,7 +67,7 @@ async def measure(job: Job, team: Team, scratch: RunFolder, warm_up: int, steps:
         "verifiers": team.verifiers,
         "scorer": team.scorer,
     }
-    meters = {name: stage.meter for name, stage in {**pools, "learner": team.learner}.items()}
+    meters = {name: pool.meter for name, pool in pools.items()} | {"learner": team.learner.meter}
     team.verifiers.resize(job.recipe.verifiers.count)
     team.generators.publish(await team.learner.adapter(), 0)
     await all_or_none(*(pool.settled() for pool in pools.values()))

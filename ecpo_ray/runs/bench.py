@@ -168,7 +168,6 @@ def figures(trial: Trial, flops: Flops) -> Figures:
             compute=compute.get(name),
         )
 
-    dropped = (v for s in trace.steps for key, v in s.metrics.items() if key.startswith("dropped_"))
     return Figures(
         generators=generators,
         verifiers=verifiers,
@@ -184,7 +183,7 @@ def figures(trial: Trial, flops: Flops) -> Figures:
         valid=trace.mean("valid"),
         truncated=trace.mean("truncated"),
         tied_groups=trace.mean("tied_groups"),
-        dropped_groups=int(sum(dropped)),
+        dropped_groups=trace.dropped_groups,
     )
 
 

@@ -71,8 +71,8 @@ class Costs:
         )
         if bursts is None:
             return costs
-        calls = trace.stages["generators"].groups / trace.recipe.generators.groups_per_call
-        work = bursts.further_call * calls / len(trace.steps)
+        groups = trace.recipe.rl.groups_per_step + trace.dropped_groups / len(trace.steps)
+        work = bursts.further_call * groups / trace.recipe.generators.groups_per_call
         costs = replace(costs, sampling=work, floor=bursts.floor, calls_at_once=bursts.calls)
         # A generator needs no longer than it was busy, and in lockstep it needs all of that.
         scale = sampling / count / (costs.stages(count, 1)["generators"] - costs.loading)

@@ -52,6 +52,11 @@ class Trace:
     def groups_per_s(self) -> float:
         return self.recipe.rl.groups_per_step / self.step_seconds
 
+    @property
+    def dropped_groups(self) -> int:
+        lines = (step.metrics for step in self.steps)
+        return int(sum(line[key] for line in lines for key in line if key.startswith("dropped_")))
+
     def mean(self, metric: str) -> float:
         return fmean(step.metrics[metric] for step in self.steps)
 

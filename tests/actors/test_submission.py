@@ -92,7 +92,8 @@ def test_the_live_check_tries_everything_and_leaves_nothing(nodes, project):
 
 @pytest.mark.soak
 def test_a_bench_as_a_job_needs_no_run_dir_and_shows_all_in_its_log(nodes, project):
-    bench = ["ecpo", "bench", "toy.yaml", *PLACES, "task.delay=0.5", "rl.max_staleness=1"]
+    settings = [*PLACES, "task.delay=1", "rl.max_staleness=1", "rl.lr=1e-5"]
+    bench = ["ecpo", "bench", "toy.yaml", *settings]
     status, output = finished(nodes.submit(project, *bench, "--out", "here"))
     assert status != 0
     assert "which Ray deletes. Give --out a URI" in output
