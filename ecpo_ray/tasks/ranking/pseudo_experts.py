@@ -1,9 +1,11 @@
 """What stands in for labels where a data set has none (ECPO appendix A.11)."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from math import fsum
 
 from ecpo_ray.tasks.ranking.aligner import AlignerSettings, align, match_score
+from ecpo_ray.tasks.ranking.dataset import RankingData
 from ecpo_ray.tasks.ranking.window import Window
 
 THRESHOLD = 0.75
@@ -24,6 +26,28 @@ def mine_pseudo_experts(
         )
         for window in windows
     }
+
+
+def with_pseudo_experts(data: RankingData, split: str, aligner: AlignerSettings) -> RankingData:
+    """The data with one split's pseudo-experts as its only labels."""
+    return replace(data, labels=mine_pseudo_experts(data.split(split), aligner))
+
+
+def lacks_train_positives(data: RankingData) -> bool:
+    return "train" in data.splits and not any(map(data.labels.get, data.splits["train"]))
+
+
+def lacks_held_out_labels(data: RankingData) -> bool:
+    """Entirely: where only some are missing, that is a mistake to report."""
+    held_out = {*data.splits.get("dev", ()), *data.splits.get("test", ())}
+    return bool(held_out) and held_out.isdisjoint(data.labels)
+
+
+def label_free_selection_metric(data: RankingData, aligner: AlignerSettings) -> str:
+    """Without a pseudo-expert on dev, every adapter would tie at zero on the first."""
+    dev = data.split("dev") if data.has_split("dev") else []
+    mined = any(mine_pseudo_experts(dev, aligner).values())
+    return "pseudo_vcert_ndcg" if mined else "slot_evidcons"
 
 
 def against_pseudo_experts(metrics: Mapping[str, float]) -> dict[str, float]:

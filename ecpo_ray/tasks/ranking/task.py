@@ -12,6 +12,7 @@ from pydantic import ValidationInfo, field_validator
 
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Task, Verdict
+from ecpo_ray.tasks.ranking import pseudo_experts
 from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.evaluation import evaluate
 from ecpo_ray.tasks.ranking.prompts.deal import Deal, deal
@@ -31,6 +32,15 @@ from ecpo_ray.tasks.ranking.window import Window
 
 _FORMATS: Mapping[str, OutputFormat] = {"pointer": PointerFormat(), "json": JsonFormat()}
 _OF_ANY_VERIFIER = {"validator_overlap", "all_edges"}
+
+_FITTED_TO_PSEUDO_EXPERTS = (
+    " Train has no positive, so the reward model learnt from pseudo-experts."
+)
+_NOT_FITTED = " Train has no positive, so candidates are scored by their alignment alone."
+_SCORED_WITHOUT_LABELS = (
+    " Dev and test have no labels: the pseudo_ metrics measure agreement with pseudo-experts, "
+    "which a rule mines from the same events, and not whether a ranking is right."
+)
 
 
 class RankingSettings(Settings):
@@ -104,6 +114,13 @@ class RankingTask(Task[Deal]):
         if settings.reward_verifier == "b":
             self.method = "ECPO-B"
             self.provenance += " The run's own scores are Verifier-B's, which gave its reward."
+        self._unlabelled = pseudo_experts.lacks_held_out_labels(self._data)
+        if self._unlabelled:
+            self.provenance += _SCORED_WITHOUT_LABELS
+            self.selection_metric = pseudo_experts.label_free_selection_metric(
+                self._data, self._model.aligner
+            )
+        self._about_the_data = self.provenance
 
     @cached_property
     def _verifier(self) -> VerifierSettings:
@@ -132,10 +149,14 @@ class RankingTask(Task[Deal]):
 
     def check_trainable(self) -> None:
         for window_id in (*self.examples("dev"), *self.examples("test")):
-            self._data.positives(window_id)
+            if not self._unlabelled:
+                self._data.positives(window_id)
 
     def fit(self, seed: int) -> str:
-        self._model = reward_model_for(self._data, self._settings.reward_model, seed)
+        data, settings = self._data, self._settings.reward_model
+        if pseudo_experts.lacks_train_positives(data):
+            data = pseudo_experts.with_pseudo_experts(data, "train", settings.aligner)
+        self._adopt(reward_model_for(data, settings, seed))
         if self._settings.reward_verifier == "a":
             return self._model.model_dump_json(indent=2)
         calibrated = {"verifier_b": self._verifier.model_dump()}
@@ -145,7 +166,13 @@ class RankingTask(Task[Deal]):
         stored = json.loads(fitted)
         if "verifier_b" in stored:
             self._verifier = VerifierBSettings.model_validate(stored.pop("verifier_b"))
-        self._model = RewardModel.model_validate(stored)
+        self._adopt(RewardModel.model_validate(stored))
+
+    def _adopt(self, model: RewardModel) -> None:
+        self._model, self.provenance = model, self._about_the_data
+        if pseudo_experts.lacks_train_positives(self._data):
+            fitted = model != RewardModel.label_free(model.aligner)
+            self.provenance += _FITTED_TO_PSEUDO_EXPERTS if fitted else _NOT_FITTED
 
     def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Deal]:
         window = self._data.windows[example_id]
@@ -181,7 +208,11 @@ class RankingTask(Task[Deal]):
 
     def evaluate(self, split: str, predictions: Sequence[Prediction]) -> Mapping[str, float]:
         answers = {prediction["window_id"]: prediction for prediction in predictions}
-        return evaluate(self._data, split, answers, self._verifier).means
+        if not self._unlabelled:
+            return evaluate(self._data, split, answers, self._verifier).means
+        data = pseudo_experts.with_pseudo_experts(self._data, split, self._model.aligner)
+        means = evaluate(data, split, answers, self._verifier).means
+        return pseudo_experts.against_pseudo_experts(means)
 
     def baselines(self, split: str) -> Mapping[str, Sequence[Prediction]]:
         windows = self._data.split(split)

@@ -11,6 +11,8 @@ from ecpo_ray.tasks.ranking.prepare.preset import Overrides
 from ecpo_ray.tasks.ranking.pseudo_experts import mine_pseudo_experts
 from ecpo_ray.tasks.ranking.rankers import rm_align
 from ecpo_ray.tasks.ranking.reward_model import RewardModel, RewardModelSettings, fit_reward_model
+from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
+from ecpo_ray.tasks.ranking.task import RankingSettings, RankingTask
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 from tests.handwritten import event, handwritten, save
 
@@ -40,7 +42,44 @@ def test_a_pseudo_expert_has_nearly_all_of_an_ordered_chain(tmp_path, events, mi
     }
 
 
-@pytest.mark.parametrize("corpus", [pytest.param("casie", marks=pytest.mark.slow), "rams"])
+@pytest.mark.parametrize("verifier", ["a", "b"])
+def test_a_task_without_labels_learns_and_scores_by_pseudo_experts_and_says_so(tmp_path, verifier):
+    # On gold events the pseudo-experts are the positives, so the labelled task is the reference.
+    sizes = {"train": 10, "dev": 3, "test": 3, "steps": (2, 2)}
+    write_synthetic(tmp_path, SyntheticSettings(**sizes, noise=Noise().scaled(0)))
+    settings = RankingSettings(reward_verifier=verifier)
+    labelled = RankingTask(settings, tmp_path)
+    (tmp_path / "window_label.jsonl").unlink()
+    task = RankingTask(settings, tmp_path)
+    task.check_trainable()
+    fitted = task.fit(seed=0)
+    assert fitted == labelled.fit(seed=0)
+
+    answers = task.baselines("dev")["rm-align"]
+    expected, found = labelled.evaluate("dev", answers), task.evaluate("dev", answers)
+    assert list(found.values()) == list(expected.values())
+    assert expected.keys() - found.keys() == {"ndcg", "map", "hit", "vcert_ndcg"}
+    assert found[task.selection_metric] == expected["vcert_ndcg"]
+
+    resumed = RankingTask(settings, tmp_path)
+    resumed.restore(fitted)
+    assert "learnt from pseudo-experts" in resumed.provenance
+    assert "Dev and test have no labels" in resumed.provenance
+    assert "pseudo" not in labelled.provenance
+
+
+def test_without_any_pseudo_expert_the_task_falls_back_and_says_so(tmp_path):
+    files = handwritten() | {"splits/window_train.txt": "w1", "splits/window_dev.txt": "w2"}
+    files["traj_pred.jsonl"][0]["events"] = [SCOUTED]
+    del files["window_label.jsonl"]
+    task = RankingTask(RankingSettings(), save(tmp_path, files))
+    task.fit(seed=0)
+    assert task.scorer().model == RewardModel.label_free(ALIGNER)
+    assert "alignment alone" in task.provenance
+    assert task.selection_metric == "slot_evidcons"
+
+
+@pytest.mark.parametrize("corpus", [pytest.param("casie", marks=pytest.mark.soak), "rams"])
 def test_on_real_corpora_pseudo_experts_teach_nearly_as_well_as_labels(corpora, tmp_path, corpus):
     prepare_ranking(corpus, corpora / corpus, tmp_path, 0, Noise(), Overrides())
     data = load_dataset(tmp_path)
