@@ -66,7 +66,7 @@ async def publishing(rig: Rig, runs: int, counts: Sequence[int]) -> dict:
     team, size = rig.team, 4 * qwen3_8b().adapter_parameters
     await team.learner.call_all("set_costs", Costs(adapter_bytes=size))
     role = team.placement.plan.generators
-    duty = Duty(Receiver, (rig.job.model,), Deadline("generate", 900))
+    duty = Duty(Receiver, (rig.job.model, rig.folder.path), Deadline("generate", 900))
 
     async def publish(generators: Generators) -> tuple[float, float, float]:
         start, cpu = time.perf_counter(), time.process_time()

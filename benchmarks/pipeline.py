@@ -6,7 +6,7 @@ stages   They have fixed, uneven costs, and each is the slowest in turn. `ratio`
          of the slowest stage's own rate that streaming reaches. Lockstep is shown beside it.
 ceiling  They cost nothing, which leaves the driver's own rate and its CPU time a group.
 publish  An adapter of Qwen3-8B's size goes from the learner to generators that write it to disk
-         and check it, as for vLLM. Here they share one machine's cores and object store.
+         and check it, as for vLLM. Here they share an object store, and take turns on the cores.
 
 The last two give a projection of how many GPUs one driver can feed. Prompts are posed by the real
 task and tokenizer, on synthetic windows unless `--data` names a prepared corpus.

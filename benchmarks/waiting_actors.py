@@ -1,9 +1,14 @@
 """The stand-ins that need no torch, so that many of them start quickly."""
 
-import asyncio
+import fcntl
+import itertools
+import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from actors.calls import Actor
 from actors.scorer import Scorer
@@ -53,15 +58,27 @@ class OptionalScorer(Waiting, Scorer):
 class Receiver(Actor):
     """Does with an adapter what the vLLM sampler does, short of handing it to an engine."""
 
-    async def start(self, model) -> None:
-        self._model, self._scratch = model, Scratch()
+    def start(self, model, locks: Path) -> None:
+        self._model, self._locks, self._scratch = model, locks, Scratch()
 
-    async def load(self, adapter: Adapter) -> None:
+    def load(self, adapter: Adapter) -> None:
         folder = self._scratch.path / "adapter"
-        await asyncio.to_thread(adapter.write, folder, self._model)
-        if await asyncio.to_thread(stored_digest, folder) != adapter.digest:
-            raise ValueError("the adapter changed on its way")
-        await asyncio.to_thread(shutil.rmtree, folder)
+        with _turn_on_a_core(self._locks):
+            adapter.write(folder, self._model)
+            if stored_digest(folder) != adapter.digest:
+                raise ValueError("the adapter changed on its way")
+            shutil.rmtree(folder)
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._scratch.remove()
+
+
+@contextmanager
+def _turn_on_a_core(locks: Path) -> Iterator[None]:
+    """Sixteen copies at once would fill the page cache, and time this machine's disk."""
+    for core in itertools.cycle(range(os.cpu_count())):
+        with (locks / f"core-{core}.lock").open("w") as lock, suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
+            return
+        time.sleep(0.01)
