@@ -28,8 +28,8 @@ def add_lora(
         # Autocast does the casting; PEFT's own would copy each input to float32 and back.
         layer.cast_input_dtype_enabled = False
         if isinstance(layer.base_layer, nn.Linear):  # and not, say, a stack of experts
-            own = [part["default"] for part in (layer.lora_dropout, layer.lora_A, layer.lora_B)]
-            layer.forward = partial(_forward, layer.base_layer, *own, layer.scaling["default"])
+            parts = (layer.lora_dropout, layer.lora_A, layer.lora_B, layer.scaling)
+            layer.forward = partial(_forward, layer.base_layer, *(p["default"] for p in parts))
     return {
         name.replace(".default.", "."): parameter
         for name, parameter in wrapped.named_parameters()

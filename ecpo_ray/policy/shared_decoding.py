@@ -4,7 +4,7 @@ A prompt has one cache, to which each step appends a token from each of its comp
 are that prompt's queries, in one attention call, and a mask hides them from each other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,8 @@ IMPLEMENTATION = "shared_decoding"
 
 _PROMPT, _NOBODY = -1, -2
 _SPARE_STEPS = 16
+
+_Attend = Callable[[nn.Module, Tensor, Tensor, float | None], Tensor]
 
 
 class SharedRows:
@@ -73,27 +75,28 @@ class SharedRows:
         self._rows_QG = rows_QG.clamp(min=0)
         self._seats_B = rows_QG.flatten().argsort()[-len(self._prompts) :]
 
-    def _forward(self, tokens_N: Tensor, positions_N: Tensor, attend: Any) -> Tensor:
+    def _forward(self, tokens_N: Tensor, positions_N: Tensor, attend: _Attend) -> Tensor:
         hidden_1ND: Tensor = self._model.base_model(
             input_ids=tokens_N[None], position_ids=positions_N[None], attend=attend, use_cache=False
         ).last_hidden_state
         return hidden_1ND[0]
 
-    def _read_prompts(self, layer: nn.Module, q_NHD: Tensor, kv_N2HD: Tensor, **how: Any) -> Tensor:
-        kvs = kv_N2HD.split(self._lengths)
+    def _read_prompts(
+        self, layer: nn.Module, q_NHD: Tensor, kv_N2HD: Tensor, scale: float | None
+    ) -> Tensor:
+        kvs, outputs = kv_N2HD.split(self._lengths), []
         self._caches[layer] = pad_sequence(list(kvs), batch_first=True).permute(2, 0, 3, 1, 4)
-        outputs = [
-            scaled_dot_product_attention(
-                *(x_PHD.transpose(0, 1)[None] for x_PHD in (q_PHD, *kv_P2HD.unbind(1))),
-                is_causal=True,
-                enable_gqa=True,
-                **how,
-            )[0].transpose(0, 1)
-            for q_PHD, kv_P2HD in zip(q_NHD.split(self._lengths), kvs, strict=True)
-        ]
+        for q_PHD, kv_P2HD in zip(q_NHD.split(self._lengths), kvs, strict=True):
+            q, k, v = (x_PHD.transpose(0, 1)[None] for x_PHD in (q_PHD, *kv_P2HD.unbind(1)))
+            read = scaled_dot_product_attention(
+                q, k, v, is_causal=True, scale=scale, enable_gqa=True
+            )
+            outputs.append(read[0].transpose(0, 1))
         return torch.cat(outputs)
 
-    def _read_step(self, layer: nn.Module, q_BHD: Tensor, kv_B2HD: Tensor, **how: Any) -> Tensor:
+    def _read_step(
+        self, layer: nn.Module, q_BHD: Tensor, kv_B2HD: Tensor, scale: float | None
+    ) -> Tensor:
         _, seats, length = self._visible_QGL.shape
         cache_2QHLD = self._caches[layer]
         if cache_2QHLD.shape[3] < length:
@@ -107,10 +110,9 @@ class SharedRows:
         if self._mask is None:
             mask_QGL = torch.where(self._visible_QGL, 0, -torch.inf).to(q_BHD.dtype)
             self._mask = mask_QGL.repeat_interleave(q_QGHRD.shape[3], dim=1)[:, None]
-        output = scaled_dot_product_attention(
-            q_QGHRD.transpose(1, 2).flatten(2, 3), *used_2QHLD.unbind(), self._mask, **how
-        )
-        output_QGHRD = output.unflatten(2, (seats, -1)).transpose(1, 2)
+        queries, (keys, values) = q_QGHRD.transpose(1, 2).flatten(2, 3), used_2QHLD
+        output = scaled_dot_product_attention(queries, keys, values, self._mask, scale=scale)
+        output_QGHRD: Tensor = output.unflatten(2, (seats, -1)).transpose(1, 2)
         return output_QGHRD.flatten(0, 1)[self._seats_B].flatten(1, 2)
 
 
@@ -121,12 +123,12 @@ def _attention(
     value: Tensor,
     attention_mask: None,
     *,
-    attend: Any,
+    attend: _Attend,
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     q_NHD, *kv_NHD = (x[0].transpose(0, 1) for x in (query, key, value))
-    return attend(module, q_NHD, torch.stack(kv_NHD, dim=1), scale=scaling)[None], None
+    return attend(module, q_NHD, torch.stack(kv_NHD, dim=1), scaling)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention)

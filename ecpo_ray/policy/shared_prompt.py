@@ -5,7 +5,7 @@ attention treats tokens alike, so only attention has to know. A trunk attends to
 attends to its trunk and to itself. No mask over the whole row is ever built.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -125,7 +125,7 @@ def _attend_branches(
     rows = tree.padded_GL
 
     def padded(x_CHD: Tensor) -> Tensor:
-        return x_CHD.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        return x_CHD.index_select(0, rows.flatten()).view(*rows.shape, *x_CHD.shape[1:])
 
     def joined(part: int) -> Tensor:
         shared_GPHD = trunk[part].expand(len(rows), -1, -1, -1)
@@ -139,7 +139,7 @@ def _attend_branches(
     return output_GLHD.flatten(0, 1).index_select(0, tree.unpadded_C)
 
 
-def _rebuilding(recipes: dict[int, Callable[[], Tensor]]) -> saved_tensors_hooks:
+def _rebuilding(recipes: Mapping[int, Callable[[], Tensor]]) -> saved_tensors_hooks:
     """The backward pass makes the tensors with these ids again, and keeps any others."""
     # Holding an output itself would tie it to its own graph, which could then never be freed.
     return saved_tensors_hooks(lambda x: recipes.get(id(x), x.detach().detach), lambda make: make())
