@@ -11,8 +11,9 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.runs.fetching import fetched
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.tasks.protocol import Prediction
-from ecpo_ray.tasks.ranking.assignment import bundle_edges, earliest_optimum
+from ecpo_ray.tasks.ranking.assignment import bundle_edges
 from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.metrics import certified_slots
 from ecpo_ray.tasks.ranking.validator import validate
 from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
 from ecpo_ray.tasks.ranking.window import Window
@@ -89,15 +90,19 @@ def _candidates(window: Window, answer: Prediction, texts: Mapping[str, str]) ->
     settings = VerifierSettings()
     checked = validate(window, answer, settings.validator_overlap)
     verify = Verifier(window, settings).verify
-    assigned = earliest_optimum([bundle_edges(verify(b).scores, settings) for b in checked.bundles])
+    edges = [bundle_edges(verify(bundle).scores, settings) for bundle in checked.bundles]
     candidates = []
-    for name, bundle, valid, place in zip(
-        checked.prefix, checked.bundles, checked.valid, assigned, strict=True
+    for name, bundle, valid, certified in zip(
+        checked.prefix,
+        checked.bundles,
+        checked.valid,
+        certified_slots(window, checked, edges),
+        strict=True,
     ):
         evidence = tuple(
             Evidence(step.step_id, role, doc_id, start, end, texts[doc_id][start:end])
             for step, cited in zip(window.skeleton.steps, bundle, strict=True)
             for doc_id, start, end, role in (cited if valid else ())
         )
-        candidates.append(Candidate(name, evidence, valid and place == window.roster.index(name)))
+        candidates.append(Candidate(name, evidence, certified))
     return candidates

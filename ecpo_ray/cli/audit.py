@@ -69,11 +69,12 @@ def _ranker(method: str, model: "RewardModel") -> "Subject":
     from ecpo_ray.tasks.ranking.audit.auditing import Subject
     from ecpo_ray.tasks.ranking.rankers import ranker_named, rm_cycle
     from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+    from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
 
     ranker = ranker_named(method)
     return Subject(
         lambda windows: {w.window_id: ranker(w, model, VerifierSettings()) for w in windows},
-        fitted_to=["a"] if ranker is rm_cycle else [],
+        held_out={letter: not (letter == "a" and ranker is rm_cycle) for letter in VERIFIERS},
         settings={"method": method},
     )
 
@@ -87,7 +88,7 @@ def _file(path: Path, data: "RankingData", run: str | None) -> "Subject":
     return Subject(
         lambda windows: answers,
         fixed=True,
-        fitted_to=None if run is None else [_training_verifier(run)],
+        held_out={} if run is None else _held_out(run),
         inputs={"predictions": file_digest(path)},
     )
 
@@ -101,7 +102,7 @@ def _policy(run: str, data: Path, split: str, overrides: list[str]) -> Iterator[
     from ecpo_ray.tasks.ranking.evaluation import answer_of
     from ecpo_ray.tasks.ranking.task import RankingTask
 
-    verifier, folder = _training_verifier(run), RunFolder(run)
+    held_out, folder = _held_out(run), RunFolder(run)
     with folder.reading(folder.recipe, folder.adapter, folder.base, folder.model_commit):
         recipe = policy_recipe(folder, overrides)
         task = recipe.task.kind(recipe.task.settings, data)
@@ -114,26 +115,29 @@ def _policy(run: str, data: Path, split: str, overrides: list[str]) -> Iterator[
         files = {"adapter": folder.adapter / WEIGHTS_FILE, "recipe": folder.recipe}
         yield Subject(
             rank,
-            fitted_to=[verifier],
+            held_out=held_out,
             inputs={name: file_digest(path) for name, path in files.items()},
             settings={"overrides": [*overrides]},
         )
 
 
-def _training_verifier(run: str) -> str:
+def _held_out(run: str) -> dict[str, bool]:
+    """Nothing is known of how an initial adapter was trained."""
     from ecpo_ray.runs.folder import RunFolder
     from ecpo_ray.runs.recipe_files import load_recipe
     from ecpo_ray.tasks.ranking.task import RankingSettings, RankingTask
+    from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
 
     folder = RunFolder(run)
     with folder.reading(folder.recipe):
         if not folder.recipe.exists():
             raise InputError("this run has not begun; finish it with `ecpo train`", str(folder))
-        task = load_recipe(str(folder.recipe))[0].task
-    settings = task.settings
+        recipe, _ = load_recipe(str(folder.recipe))
+    task, settings = recipe.task, recipe.task.settings
     if not (issubclass(task.kind, RankingTask) and isinstance(settings, RankingSettings)):
         raise InputError(f"its task is {task.name}; name a run of the ranking task", str(folder))
-    return settings.reward_verifier
+    others = {} if recipe.model.init_adapter else dict.fromkeys(VERIFIERS, True)
+    return others | {settings.reward_verifier: False}
 
 
 def _spread(actors: int) -> "Spread":

@@ -24,7 +24,10 @@ def evaluate(
         list[str] | None,
         typer.Argument(metavar="[key=value]...", help="Settings, such as verifier.margin=0.05."),
     ] = None,
-    verifier: Annotated[str, typer.Option(metavar="a|b", help="The verifier to score with.")] = "a",
+    verifier: Annotated[
+        str | None,
+        typer.Option(metavar="a|b|two-hop", help="By default a, or two-hop for HotpotQA."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     per_window: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write each window's metrics here.")
@@ -32,21 +35,34 @@ def evaluate(
 ) -> None:
     """Score a predictions file on the eleven ranking and evidence metrics."""
     from ecpo_ray.files import write_json_lines
-    from ecpo_ray.reports.tables import metrics_table
+    from ecpo_ray.reports.tables import metrics_table, verifier_title
     from ecpo_ray.runs.fetching import fetched
     from ecpo_ray.tasks.ranking import evaluation
     from ecpo_ray.tasks.ranking.dataset import load_dataset
-    from ecpo_ray.tasks.ranking.verifiers import VERIFIERS, verifier_letter, verifier_title
+    from ecpo_ray.tasks.ranking.hotpot.evaluation import (
+        TWO_HOP_NAME,
+        TwoHopSettings,
+        evaluate_two_hop,
+    )
+    from ecpo_ray.tasks.ranking.hotpot.skeleton import is_two_hop
+    from ecpo_ray.tasks.ranking.verifiers import VERIFIERS, verifier_letter
 
-    letter = verifier_letter(verifier)
+    name = "a" if verifier is None else verifier
+    letter = TWO_HOP_NAME if name.lower() == TWO_HOP_NAME else verifier_letter(name)
     if per_window is not None and per_window.resolve() == predictions.resolve():
         raise InputError("--per-window would overwrite the predictions; name another", per_window)
     changed = _changed_values(changes or [])
     with fetched(data) as folder:
         dataset = load_dataset(folder)
         answers = evaluation.read_predictions(predictions, dataset)
-        settings = _with_values(VERIFIERS[letter](dataset), changed)
-        result = evaluation.evaluate(dataset, split, answers, settings)
+        if letter == TWO_HOP_NAME or (verifier is None and is_two_hop(dataset)):
+            letter, title = TWO_HOP_NAME, "the two-hop evaluator"
+            settings = _with_values(TwoHopSettings(), changed)
+            result = evaluate_two_hop(dataset, split, answers, settings)
+        else:
+            title = verifier_title(letter)
+            settings = _with_values(VERIFIERS[letter](dataset), changed)
+            result = evaluation.evaluate(dataset, split, answers, settings)
 
     if per_window is not None:
         rows = ({"window_id": name, **metrics} for name, metrics in result.per_window.items())
@@ -66,7 +82,6 @@ def evaluate(
     else:
         print(metrics_table({split: result.means}), end="\n\n")
         print(f"Windows: {count}. Missing from the predictions, and scored zero: {result.missing}.")
-        title = verifier_title(letter)
         print(" ".join(["Scored by", title, *(["with", *changes] if changes else [])]) + ".")
         print(dataset.provenance)
 

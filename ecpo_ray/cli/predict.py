@@ -39,7 +39,11 @@ def predict(
         str | None, typer.Option(metavar="RUN", help="A finished run's folder or URI.")
     ] = None,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="rm-align, rm-det or rm-cycle.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="rm-align, rm-det or rm-cycle; on HotpotQA overlap, two-hop-search, gold-oracle.",
+        ),
     ] = None,
 ) -> None:
     """Write a line a window, for `ecpo evaluate`. It needs no labels and no Ray."""
@@ -77,9 +81,12 @@ def check_overrides(overrides: Sequence[str], decodes: bool) -> None:
 def _by_ranker(method: str, data: Path, split: str) -> Sequence[Prediction]:
     from ecpo_ray.runs.recipe import DEFAULT_SEED
     from ecpo_ray.tasks.ranking.dataset import load_dataset
+    from ecpo_ray.tasks.ranking.hotpot.rankers import RANKERS, rank_split
     from ecpo_ray.tasks.ranking.rankers import ranker_named, reward_model_for
     from ecpo_ray.tasks.ranking.task import RankingSettings
 
+    if method in RANKERS:
+        return rank_split(method, load_dataset(data), split)
     ranker = ranker_named(method)
     dataset, settings = load_dataset(data), RankingSettings()
     windows = dataset.split(split)

@@ -12,6 +12,7 @@ from ecpo_ray.reports.comparison import Comparison, Table, resampling_note
 from ecpo_ray.reports.estimates import Scores, estimate
 from ecpo_ray.reports.sources import Source
 from ecpo_ray.reports.stored_run import StoredRun
+from ecpo_ray.reports.tables import verifier_title
 from ecpo_ray.reports.views import Answers, TaskView, task_of, view_class
 from ecpo_ray.runs.fetching import fetched
 from ecpo_ray.runs.receipts import Receipt, file_digest
@@ -153,10 +154,6 @@ def runs_of(sources: Sequence[Source]) -> list[StoredRun]:
 def has_lost_data(run: StoredRun) -> bool:
     directory = Store(run.data).directory
     return directory is not None and not directory.exists()
-
-
-def verifier_title(verifier: str) -> str:
-    return f"Verifier-{verifier.upper()}" if len(verifier) == 1 else f"The {verifier} evaluator"
 
 
 def training_notes(runs: Sequence[StoredRun]) -> Iterator[str]:

@@ -30,3 +30,7 @@ def _padded(cells: Sequence[str], *, right: bool) -> list[str]:
     width = max(map(cell_len, cells))
     gaps = [" " * (width - cell_len(cell)) for cell in cells]
     return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]
+
+
+def verifier_title(verifier: str) -> str:
+    return f"Verifier-{verifier.upper()}" if len(verifier) == 1 else f"The {verifier} evaluator"

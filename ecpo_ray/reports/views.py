@@ -49,9 +49,9 @@ class TaskView(ABC):
 
     noun: ClassVar[str]
     """What the task calls an example."""
-    headline: ClassVar[Sequence[str]]
+    headline: Sequence[str]
     """The metrics in an example's row."""
-    unjudged: ClassVar[Sequence[str]] = ()
+    unjudged: Sequence[str] = ()
     """The metrics on which the choice of verifier has no bearing."""
     meanings: ClassVar[Mapping[str, str]]
     """A few words on each metric."""

@@ -1,9 +1,7 @@
 """The commands as a user runs them."""
 
 import json
-import os
-import subprocess
-import sys
+import re
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,22 +15,11 @@ from benchmarks.demo import random_ranking
 from ecpo_ray.cli.audit import audit
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.tasks.ranking.metrics import METRICS
+from tests.cli.commands import ecpo
 from tests.handwritten import contents, handwritten, save
 
 REWARDS = [f"reward/{name}" for name in ("rank", "cert", "cycle", "invalid", "missing")]
 LOGGED = {*REWARDS, "kl", "kl_beta", "clip_fraction", "staleness", "sampler_gap", "tokens_per_s"}
-
-
-def ecpo(*words, status=0, **environment):
-    done = subprocess.run(
-        [sys.executable, "-m", "ecpo_ray", *map(str, words)],
-        env=os.environ | {"RAY_ADDRESS": "local"} | environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
 
 
 def lines_of(path, stage=None):
@@ -123,6 +110,22 @@ def test_an_audit_of_the_run_has_its_scores_and_asks_the_policy_again(smoke, cap
     assert by_a == pytest.approx(smoke.summary["test"]["ECPO"])
     assert "events_deleted_and_ranked_again" in tables["ceilings"]
     assert "renamed_and_ranked_again" in tables["identifiers"]
+
+
+def test_an_audit_cannot_vouch_for_what_trained_an_initial_adapter(smoke, tmp_path, capsys):
+    recipe = (smoke.run / "recipe.yaml").read_text()
+    continued = re.sub(r"init_adapter:.*", f"init_adapter: '{smoke.run / 'adapter'}'", recipe)
+    (tmp_path / "recipe.yaml").write_text(continued)
+    stored = smoke.run / "predictions" / "test-ecpo.jsonl"
+    audit(str(smoke.run / "data"), "test", predictions=stored, run=str(tmp_path), as_json=True)
+    assert json.loads(capsys.readouterr().out)["held_out"] == {"a": False, "b": None}
+
+
+def test_the_run_has_a_report(smoke, tmp_path):
+    ecpo("report", smoke.run, "--out", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert f"{smoke.summary['test']['rm-det']['vcert_ndcg']:.3f}" in page
+    assert "data-start=" in page
 
 
 def test_a_run_ranks_other_data_that_has_no_labels(smoke, tmp_path):

@@ -11,6 +11,10 @@ from ecpo_ray.tasks.ranking.window import Window
 THRESHOLD = 0.75
 """The paper asks for a high alignment score, and names none."""
 
+PSEUDO_METRICS = (
+    "the pseudo_ metrics measure agreement with pseudo-experts, which a rule mines from the same "
+    "events, and not whether a ranking is right."
+)
 _NEED_LABELS = ("ndcg", "map", "hit", "vcert_ndcg")
 
 
@@ -52,7 +56,11 @@ def label_free_selection_metric(data: RankingData, aligner: AlignerSettings) -> 
 
 def against_pseudo_experts(metrics: Mapping[str, float]) -> dict[str, float]:
     """Rename the metrics that took pseudo-experts for positives, lest they pass for real ones."""
-    return {f"pseudo_{k}" if k in _NEED_LABELS else k: value for k, value in metrics.items()}
+    return {pseudo_name(metric): value for metric, value in metrics.items()}
+
+
+def pseudo_name(metric: str) -> str:
+    return f"pseudo_{metric}" if metric in _NEED_LABELS else metric
 
 
 def _chain_score(window: Window, candidate: str, aligner: AlignerSettings) -> float:

@@ -10,11 +10,13 @@ from typing import Literal, Self
 
 from pydantic import ValidationInfo, field_validator
 
+from ecpo_ray.errors import InputError
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Task, Verdict
 from ecpo_ray.tasks.ranking import pseudo_experts
 from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.evaluation import evaluate
+from ecpo_ray.tasks.ranking.hotpot.skeleton import is_two_hop
 from ecpo_ray.tasks.ranking.prompts.deal import Deal, deal
 from ecpo_ray.tasks.ranking.prompts.formats import OutputFormat
 from ecpo_ray.tasks.ranking.prompts.paper_json import JsonFormat
@@ -27,20 +29,16 @@ from ecpo_ray.tasks.ranking.showcase import showcase
 from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 from ecpo_ray.tasks.ranking.verifier_b import VerifierBSettings
-from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
+from ecpo_ray.tasks.ranking.verifiers import OF_ANY_VERIFIER, verifier_beside
 from ecpo_ray.tasks.ranking.window import Window
 
 _FORMATS: Mapping[str, OutputFormat] = {"pointer": PointerFormat(), "json": JsonFormat()}
-_OF_ANY_VERIFIER = {"validator_overlap", "all_edges"}
 
 _FITTED_TO_PSEUDO_EXPERTS = (
     " Train has no positive, so the reward model learnt from pseudo-experts."
 )
 _NOT_FITTED = " Train has no positive, so candidates are scored by their alignment alone."
-_SCORED_WITHOUT_LABELS = (
-    " Dev and test have no labels: the pseudo_ metrics measure agreement with pseudo-experts, "
-    "which a rule mines from the same events, and not whether a ranking is right."
-)
+_SCORED_WITHOUT_LABELS = f" Dev and test have no labels: {pseudo_experts.PSEUDO_METRICS}"
 
 
 class RankingSettings(Settings):
@@ -60,7 +58,7 @@ class RankingSettings(Settings):
     @field_validator("verifier")
     @classmethod
     def _has_effect(cls, verifier: VerifierSettings, info: ValidationInfo) -> VerifierSettings:
-        changed = verifier.model_dump(exclude_defaults=True, exclude=_OF_ANY_VERIFIER)
+        changed = verifier.model_dump(exclude_defaults=True, exclude=OF_ANY_VERIFIER)
         if changed and info.data.get("reward_verifier") == "b":
             problem = f"{next(iter(changed))} is Verifier-A's, and reward_verifier is b"
             raise ValueError(f"{problem}; leave out one of the two")
@@ -107,6 +105,9 @@ class RankingTask(Task[Deal]):
         self._settings = settings
         self._format = _FORMATS[settings.format]
         self._data = load_dataset(data)
+        if is_two_hop(self._data):
+            problem = "this task's prompts would leave out the questions; set task.name=hotpotqa"
+            raise InputError(problem, field="data")
         self._model = RewardModel.label_free(settings.reward_model.aligner)
         self.reward_weights = settings.reward.weights
         self.data_digest = self._data.digest
@@ -125,11 +126,7 @@ class RankingTask(Task[Deal]):
     @cached_property
     def _verifier(self) -> VerifierSettings:
         """Calibrated only once it is needed, and only if `restore` has not brought it back."""
-        settings = self._settings
-        if settings.reward_verifier == "a":
-            return settings.verifier
-        shared = settings.verifier.model_dump(include=_OF_ANY_VERIFIER)
-        return VERIFIERS[settings.reward_verifier](self._data).model_copy(update=shared)
+        return verifier_beside(self._settings.verifier, self._settings.reward_verifier, self._data)
 
     def with_windows(self, windows: Sequence[Window]) -> Self:
         """The same task on altered copies of its windows, for an audit to rank again."""

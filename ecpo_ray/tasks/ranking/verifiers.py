@@ -22,6 +22,15 @@ VERIFIERS: Mapping[str, Callable[[RankingData], VerifierSettings]] = {
 }
 """Each makes its verifier ready for a data set, and reads no more than the train split."""
 
+OF_ANY_VERIFIER = {"validator_overlap", "all_edges"}
+
+
+def verifier_beside(a: VerifierSettings, letter: str, data: RankingData) -> VerifierSettings:
+    """A as it is given, or another with those of A's settings that hold for any."""
+    if letter == "a":
+        return a
+    return VERIFIERS[letter](data).model_copy(update=a.model_dump(include=OF_ANY_VERIFIER))
+
 
 def verifier_letter(name: str) -> str:
     """The key of `VERIFIERS` that a user means."""
@@ -29,7 +38,3 @@ def verifier_letter(name: str) -> str:
         choices = " or ".join(f"--verifier {letter}" for letter in VERIFIERS)
         raise InputError(f"this release has two verifiers, and {name!r} is neither; use {choices}")
     return name.lower()
-
-
-def verifier_title(letter: str) -> str:
-    return f"Verifier-{letter.upper()}"

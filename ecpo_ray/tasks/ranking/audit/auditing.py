@@ -1,7 +1,7 @@
 """A whole audit: from a ranker's answers on a split to the tables, each with its receipt."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -32,8 +32,8 @@ class Subject:
     rank: Callable[[Sequence[Window]], Answers]
     fixed: bool = False
     """Its answers were written before, so it cannot rank an altered window."""
-    fitted_to: Collection[str] | None = None
-    """The verifiers that it was trained on or searches against. None if that is not known."""
+    held_out: Mapping[str, bool] = field(default_factory=dict)
+    """By verifier, where that is known: whether it neither trained on nor searches against it."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """For the receipts: the digests of its files."""
     settings: Mapping[str, JsonValue] = field(default_factory=dict)
@@ -76,13 +76,12 @@ def audit(
             not_made={row: why for row, why in section.optional.items() if row not in rows},
             receipt=Receipt(inputs=inputs, settings={**settings, **subject.settings}),
         )
-    fitted_to = subject.fitted_to
     return Audit(
         split=split,
         windows=len(cases),
         missing=sum(not case.answered for case in cases),
         provenance=data.provenance,
-        held_out={v: None if fitted_to is None else v not in fitted_to for v in VERIFIERS},
+        held_out={letter: subject.held_out.get(letter) for letter in VERIFIERS},
         tables=tables,
     )
 

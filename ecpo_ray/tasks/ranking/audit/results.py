@@ -4,10 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from ecpo_ray.reports.tables import text_table
+from ecpo_ray.reports.tables import text_table, verifier_title
 from ecpo_ray.runs.receipts import Receipt
 from ecpo_ray.tasks.ranking.audit.counterfactuals import ORIGINAL
-from ecpo_ray.tasks.ranking.verifiers import verifier_title
 
 _Figures = dict[str, dict[str, int | float]]
 
@@ -48,7 +47,7 @@ class Audit(BaseModel):
         standing = {
             True: "is held out",
             False: "is NOT held out: the ranker was fitted to it",
-            None: "is held out only if it had no part in these predictions; --run tells",
+            None: "may not be held out: what made the predictions or the first adapter is unknown",
         }
         notes = [
             f"Windows in split {self.split}: {self.windows}. "

@@ -26,6 +26,7 @@ _FORMAT = PointerFormat()
 _SCORED_BY = (
     "Verifier-A gave the reward and the dev scores; the held-out two-hop evaluator scored the test."
 )
+NOT_RIVALS = "two-hop-search is fitted to the two-hop evaluator; gold-oracle reads the labels."
 
 
 class HotpotSettings(Settings):
@@ -66,7 +67,7 @@ class HotpotTask(Task[Deal]):
         require_two_hop(self._data, "the task hotpotqa")
         self.reward_weights = settings.reward.weights
         self.data_digest = digest_with_gold(self._data)
-        self.provenance = f"{self._data.provenance} {_SCORED_BY}"
+        self.provenance = f"{self._data.provenance} {_SCORED_BY} {NOT_RIVALS}"
 
     @cached_property
     def _teacher(self) -> Oracle:

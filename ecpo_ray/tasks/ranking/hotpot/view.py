@@ -17,7 +17,7 @@ from ecpo_ray.tasks.ranking.hotpot.evaluation import (
     read_answer,
 )
 from ecpo_ray.tasks.ranking.hotpot.skeleton import require_two_hop
-from ecpo_ray.tasks.ranking.hotpot.task import digest_with_gold
+from ecpo_ray.tasks.ranking.hotpot.task import NOT_RIVALS, digest_with_gold
 from ecpo_ray.tasks.ranking.report.view import RankingView
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 from ecpo_ray.tasks.ranking.window import Window
@@ -31,6 +31,7 @@ class HotpotView(RankingView):
         require_two_hop(self.data, "the task hotpotqa")
         self.data_digest = digest_with_gold(self.data)
         self.default_verifiers = [TWO_HOP_NAME, "a"]
+        self.notes = [*self.notes, NOT_RIVALS]
 
     def verifier(self, name: str) -> VerifierSettings:
         if name == TWO_HOP_NAME:

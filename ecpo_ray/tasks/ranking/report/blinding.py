@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count, islice, product
+from itertools import islice
 from math import ceil
 from random import Random
-from string import ascii_uppercase
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.reports.study import Seed, Study
@@ -14,6 +13,7 @@ from ecpo_ray.seeds import derive_seed
 from ecpo_ray.tasks.ranking.dataset import RankingData
 from ecpo_ray.tasks.ranking.outputs import Bundle, Citation
 from ecpo_ray.tasks.ranking.overlap import is_inside
+from ecpo_ray.tasks.ranking.prompts.deal import letters as label
 from ecpo_ray.tasks.ranking.report.mentions import mentions, shortened
 from ecpo_ray.tasks.ranking.report.sheet_key import Key, KeyedBundle, KeyedSet
 from ecpo_ray.tasks.ranking.report.view import RankingView
@@ -120,7 +120,7 @@ def _blinded(
     output = seeds[place].answers.get(window.window_id)
     checked = validate(window, output and output.answer, settings.validator_overlap)
     ranking = list(checked.prefix) if checked.list_valid else []
-    letters = dict(zip(_letters(), rng.sample(roster, len(roster)), strict=False))
+    letters = {label(n): name for n, name in enumerate(rng.sample(roster, len(roster)))}
     plan, set_code = _plan(window), f"s-{next(codes)}"
     everyone = _candidates(data, window, letters)
     verify = Verifier(window, settings).verify
@@ -168,11 +168,6 @@ def _codes(rng: Random) -> Iterator[str]:
         if (code := f"{rng.getrandbits(32):08x}") not in used:
             used.add(code)
             yield code
-
-
-def _letters() -> Iterator[str]:
-    """A to Z, then AA and on."""
-    return ("".join(word) for n in count(1) for word in product(ascii_uppercase, repeat=n))
 
 
 def _plan(window: Window) -> str:

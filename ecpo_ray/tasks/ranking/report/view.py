@@ -1,6 +1,7 @@
 """Ranking, as `ecpo compare` and `ecpo report` see it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,20 +13,27 @@ from ecpo_ray.files import read_json_lines
 from ecpo_ray.reports.estimates import Scores
 from ecpo_ray.reports.templates import asset, render
 from ecpo_ray.reports.views import Answers, Example, TaskView
-from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.aligner import AlignerSettings
+from ecpo_ray.tasks.ranking.dataset import RankingData, load_dataset
 from ecpo_ray.tasks.ranking.evaluation import evaluate, read_predictions
 from ecpo_ray.tasks.ranking.manifest import read_manifest
+from ecpo_ray.tasks.ranking.pseudo_experts import (
+    PSEUDO_METRICS,
+    against_pseudo_experts,
+    pseudo_name,
+    with_pseudo_experts,
+)
 from ecpo_ray.tasks.ranking.report.window_view import FLAGS, Output, window_example
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
-from ecpo_ray.tasks.ranking.verifiers import VERIFIERS, verifier_letter
+from ecpo_ray.tasks.ranking.verifiers import verifier_beside, verifier_letter
 
 _PACKAGE = "ecpo_ray.tasks.ranking.report"
 
 
 class RankingView(TaskView):
     noun = "window"
-    headline = ("ndcg", "vcert_ndcg", "slot_evidcons")
-    unjudged = ("ndcg", "map", "hit", "feasible")
+    headline: Sequence[str] = ("ndcg", "vcert_ndcg", "slot_evidcons")
+    unjudged: Sequence[str] = ("ndcg", "map", "hit", "feasible")
     flags = FLAGS
     meanings: ClassVar[Mapping[str, str]] = {
         "ndcg": "Positives near the top",
@@ -57,15 +65,18 @@ class RankingView(TaskView):
             shown = ", ".join(f"{key}={value}" for key, value in changed.items())
             self.notes = [f"The verifier has the settings that it had in training: {shown}."]
 
+        self._mined: RankingData | None = None
+        if self.clusters.keys().isdisjoint(self.data.labels):
+            self._do_without_labels(runs[0] if runs else {})
+
     @classmethod
     def trained_by(cls, run: Mapping[str, Any]) -> str:
         return str(run.get("reward_verifier", "a"))
 
     def verifier(self, name: str) -> VerifierSettings:
         if name not in self._verifiers:
-            shared = self._verifiers["a"].model_dump(include={"validator_overlap", "all_edges"})
-            calibrated = VERIFIERS[verifier_letter(name)](self.data)
-            self._verifiers[name] = calibrated.model_copy(update=shared)
+            a = self._verifiers["a"]
+            self._verifiers[name] = verifier_beside(a, verifier_letter(name), self.data)
         return self._verifiers[name]
 
     def verifier_settings(self, verifier: str) -> JsonValue:
@@ -83,7 +94,10 @@ class RankingView(TaskView):
 
     def scores(self, answers: Answers, verifier: str) -> Scores:
         parsed = {name: output.answer for name, output in answers.items()}
-        return evaluate(self.data, self.split, parsed, self.verifier(verifier)).per_window
+        found = evaluate(self._mined or self.data, self.split, parsed, self.verifier(verifier))
+        if self._mined is None:
+            return found.per_window
+        return {name: against_pseudo_experts(row) for name, row in found.per_window.items()}
 
     def examples(self, answers: Answers, verifiers: Sequence[str]) -> Iterator[Example]:
         chosen = {name: self.verifier(name) for name in verifiers}
@@ -95,6 +109,15 @@ class RankingView(TaskView):
 
     def legend(self) -> Markup:
         return render(_PACKAGE, "legend.html")
+
+    def _do_without_labels(self, run: Mapping[str, Any]) -> None:
+        """Score as a run does on such data. No example calls a pseudo-expert a positive."""
+        aligner = AlignerSettings.model_validate(run.get("reward_model", {}).get("aligner", {}))
+        self._mined = with_pseudo_experts(self.data, self.split, aligner)
+        self.data = replace(self.data, labels=dict.fromkeys(self.clusters, frozenset()))
+        self.headline = tuple(map(pseudo_name, self.headline))
+        self.unjudged = tuple(map(pseudo_name, self.unjudged))
+        self.provenance += f" The split has no labels: {PSEUDO_METRICS}"
 
 
 def _verifier_a(run: Mapping[str, Any]) -> VerifierSettings:

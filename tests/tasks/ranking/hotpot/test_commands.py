@@ -1,0 +1,70 @@
+"""The ordinary commands on a HotpotQA folder."""
+
+import json
+import logging
+import sys
+
+import pytest
+
+from ecpo_ray.cli.main import main
+from ecpo_ray.errors import InputError
+from ecpo_ray.tasks.ranking.task import RankingSettings, RankingTask
+from tests import handwritten
+from tests.tasks.ranking.hotpot.questions import BRIDGE, POLAR, save
+
+
+@pytest.fixture
+def ecpo(monkeypatch, capsys, tmp_path):
+    log = logging.getLogger("ecpo_ray")
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", log.propagate)
+
+    def run(command, status=0):
+        monkeypatch.setattr(sys, "argv", ["ecpo", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return err if status else out
+
+    monkeypatch.chdir(tmp_path)
+    marked = BRIDGE | {"question": f"{BRIDGE['question']} <script>"}
+    save(tmp_path / "questions.json", [marked, POLAR])
+    run("prepare hotpotqa questions.json --out data")
+    for method in ("gold-oracle", "rm-cycle"):
+        run(f"predict --data data --split all --method {method} --out {method}.jsonl")
+    return run
+
+
+def test_the_two_hop_evaluator_is_the_default_on_questions(ecpo):
+    command = "evaluate --data data --split all --predictions gold-oracle.jsonl"
+    default, a = (json.loads(ecpo(f"{command} --json {flag}")) for flag in ("", "--verifier a"))
+    assert (default["verifier"]["name"], default["vcert_ndcg"]) == ("two-hop", 0.5)
+    assert a["slot_evidcons"] > default["slot_evidcons"]
+    assert "Scored by the two-hop evaluator." in ecpo(f"{command} --verifier two-hop")
+    assert json.loads(ecpo(f"{command} --json verifier.threshold=1.1"))["vcert_ndcg"] == 0
+    assert "verifier.trace_weight" in ecpo(f"{command} verifier.trace_weight=0.5", status=2)
+
+
+def test_what_needs_questions_refuses_events(ecpo, tmp_path):
+    handwritten.save(tmp_path / "events", handwritten.handwritten())
+    (tmp_path / "none.jsonl").touch()
+    for command in (
+        "predict --method overlap --out out.jsonl",
+        "evaluate --predictions none.jsonl --verifier two-hop",
+    ):
+        assert "ecpo prepare hotpotqa" in ecpo(f"{command} --data events --split all", status=2)
+
+
+def test_the_ranking_task_does_not_train_on_questions_that_it_cannot_show(made_up):
+    with pytest.raises(InputError, match=r"task\.name=hotpotqa"):
+        RankingTask(RankingSettings(), made_up.folder)
+
+
+def test_compare_and_report_use_the_evaluator(ecpo, tmp_path):
+    files = "gold-oracle.jsonl rm-cycle.jsonl --data data --split all"
+    assert list(json.loads(ecpo(f"compare {files} --json"))["tables"]) == ["two-hop", "a"]
+    ecpo(f"report {files} --out report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "Harbour Lights born? &lt;script&gt;" in page
+    assert "<bdi>Tarn</bdi>: 1.00 for \u201cTarn\u201d." in page
