@@ -72,8 +72,11 @@ async def publishing(rig: Rig, runs: int, counts: Sequence[int]) -> dict:
         start, cpu = time.perf_counter(), time.process_time()
         generators.publish(await team.learner.adapter(), 0)
         handed_over = time.perf_counter()
+        # By then every call is sent. Later CPU time would be this benchmark's own polling.
+        await asyncio.sleep(0.1)
+        cpu = time.process_time() - cpu
         await generators.pool.settled()
-        return time.perf_counter() - start, handed_over - start, time.process_time() - cpu
+        return time.perf_counter() - start, handed_over - start, cpu
 
     pools = [
         Pool(replace(role, count=count), duty, team.placement, rig.job.recipe, rig.incidents)
