@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install install-vllm tools resolve-gpu demo lint docs
+.PHONY: install install-vllm tools resolve-gpu demo lint docs benchmarks
 .PHONY: test test-slow test-parts test-runs test-all soak
 
 install: .venv/installed
@@ -61,6 +61,17 @@ test-all: test test-slow
 
 soak: install
 	.venv/bin/pytest -m soak
+
+# The figures and the chart of docs/performance.md. DATA is CASIE, as `ecpo prepare` writes it.
+benchmarks: install
+	@test -n "$(DATA)" || { echo "give the data set: make benchmarks DATA=data/casie"; exit 2; }
+	.venv/bin/python $(PIP_INSTALL) --editable '.[benchmarks]'
+	mkdir -p build/benchmarks
+	run() { name=$$1; shift; \
+		.venv/bin/python benchmarks/$$name.py "$$@" --json > build/benchmarks/$$name.json; }; \
+	run learner && run against_trl "$(DATA)" && run output_formats "$(DATA)" && \
+	run verifier --runs 5 && run pipeline --data "$(DATA)" && run verifier_scaling
+	.venv/bin/python benchmarks/chart.py build/benchmarks docs/performance.svg
 
 lint: install
 	.venv/bin/ruff check .

@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from ecpo_ray.cli.predict import _by_ranker, by_policy, policy_recipe
 from ecpo_ray.errors import InputError
 from ecpo_ray.runs.fetching import fetched
 from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.runs.recipe import DEFAULT_SEED
+from ecpo_ray.runs.stored_policy import by_policy, policy_recipe
 from ecpo_ray.tasks.protocol import Prediction
 from ecpo_ray.tasks.ranking.assignment import bundle_edges
 from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.methods import by_method
 from ecpo_ray.tasks.ranking.metrics import certified_slots
 from ecpo_ray.tasks.ranking.validator import validate
 from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
@@ -67,7 +69,7 @@ def _predict(
     data: Path, split: str, run: str | Path | None, method: str | None
 ) -> Sequence[Prediction]:
     if run is None:
-        return _by_ranker(str(method), data, split)
+        return by_method(str(method), data, split, DEFAULT_SEED)
     folder = RunFolder(run)
     with folder.reading(folder.recipe, folder.adapter, folder.base, folder.model_commit):
         recipe = policy_recipe(folder, overrides=())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ecpo_ray.cli.predict import DecodingOverrides, by_policy, check_overrides, policy_recipe
+from ecpo_ray.cli.predict import DecodingOverrides, check_overrides
 from ecpo_ray.errors import InputError
 
 if TYPE_CHECKING:
@@ -98,6 +98,7 @@ def _policy(run: str, data: Path, split: str, overrides: list[str]) -> Iterator[
     from ecpo_ray.policy.adapters import WEIGHTS_FILE
     from ecpo_ray.runs.folder import RunFolder
     from ecpo_ray.runs.receipts import file_digest
+    from ecpo_ray.runs.stored_policy import by_policy, policy_recipe
     from ecpo_ray.tasks.ranking.audit.auditing import Subject
     from ecpo_ray.tasks.ranking.evaluation import answer_of
     from ecpo_ray.tasks.ranking.task import RankingTask

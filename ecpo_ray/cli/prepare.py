@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ecpo_ray.tasks.ranking.prepare.pipeline import Preparation
 
 _MAPS = ("--stage-map", "--role-map", "--skeletons", "--preset")
-_CORPUS = (*_MAPS, "--noise", "--predictions", "--roster", "--export-textee")
+_CORPUS = (*_MAPS, "--noise", "--predicted-events", "--roster", "--export-textee")
 _FLAGS = {
     "casie": _CORPUS,
     "hotpotqa": (),
@@ -23,7 +23,14 @@ _FLAGS = {
     "rams": _CORPUS,
     "textee": _CORPUS,
     "wikievents": _CORPUS,
-    "documents": (*_MAPS, "--events", "--predictions", "--aliases", "--labels", "--export-textee"),
+    "documents": (
+        *_MAPS,
+        "--events",
+        "--predicted-events",
+        "--aliases",
+        "--labels",
+        "--export-textee",
+    ),
 }
 
 
@@ -58,9 +65,10 @@ def prepare(
     ] = None,
     skeletons: Annotated[Path | None, _file("Replaces the skeleton bank.")] = None,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use this corpus's maps and skeletons.")
+        str | None,
+        typer.Option(metavar="NAME", help="Use this corpus's maps, skeletons and window size."),
     ] = None,
-    predictions: Annotated[
+    predicted_events: Annotated[
         Path | None, _file("An extractor's events, as TextEE lines: a file or a folder.", "PATH")
     ] = None,
     roster: Annotated[
@@ -86,7 +94,7 @@ def prepare(
         "--role-map": role_map,
         "--skeletons": skeletons,
         "--preset": preset,
-        "--predictions": predictions,
+        "--predicted-events": predicted_events,
         "--roster": roster,
         "--arguments": arguments,
         "--events": events,
@@ -116,14 +124,14 @@ def prepare(
             seed,
             Noise().scaled(1.0 if noise is None else noise),
             overrides,
-            predictions=predictions,
+            predictions=predicted_events,
             roster=(roster or _Roster.closed).value,
             arguments=arguments,
         )
         return _show(done, out, "gold events", "give more of the corpus")
-    if (found := events or predictions) is None:
-        raise InputError("documents need their events; give --events, or --predictions")
-    annotations = Annotations(found, predictions is not None, aliases, labels)
+    if (found := events or predicted_events) is None:
+        raise InputError("documents need their events; give --events, or --predicted-events")
+    annotations = Annotations(found, predicted_events is not None, aliases, labels)
     done = prepare_documents(source, out, seed, overrides, annotations)
     return _show(done, out, "events", "that matters only for training")
 
@@ -136,8 +144,8 @@ def _require_sense(format_name: str, given: list[str]) -> None:
             raise InputError(f"{flag} does not apply to {format_name}; leave it out")
         if "--export-textee" in given and flag not in ("--export-textee", "--arguments"):
             raise InputError(f"{flag} changes nothing that --export-textee writes; leave it out")
-        if "--predictions" in given and flag in ("--noise", "--events"):
-            raise InputError(f"--predictions takes the place of {flag}; give one of the two")
+        if "--predicted-events" in given and flag in ("--noise", "--events"):
+            raise InputError(f"--predicted-events takes the place of {flag}; give only one")
 
 
 def _hotpotqa(source: Path, out: Path, seed: int) -> None:

@@ -25,7 +25,6 @@ from ecpo_ray.runs.trace import Trace
 Policy = Literal["untrained", "init_adapter", "sft"]
 
 _MUCH_LONGER = 1.25
-_MANY_TIED = 0.25
 _SHORT_SECONDS = 5
 
 
@@ -152,9 +151,10 @@ def figures(trial: Trial, flops: Flops) -> Figures:
         "generators": _compute(trial, "generators", width, sum(completions), sampled),
         "learner": _compute(trial, "learner", 1, tokens, learnt),
     }
-    count = devices(recipe, generators)
-    peak = sum(c.devices * c.peak_flops for c in compute.values())
-    peak *= count / sum(c.devices for c in compute.values())  # colocated GPUs count once
+    count, peaks = devices(recipe, generators), [c.devices * c.peak_flops for c in compute.values()]
+    peak = sum(peaks) * count / sum(c.devices for c in compute.values())  # a shared GPU counts once
+    if recipe.device == "cpu" and recipe.rl.max_staleness == 0:  # the roles take turns on all cores
+        count, peak = max(c.devices for c in compute.values()), max(peaks)
 
     def stage(name: str) -> StageFigures:
         seen = trace.stages.get(name)
@@ -270,11 +270,6 @@ def _caveats(trial: Trial, own: Figures, setting: Setting) -> Iterator[str]:
         yield (
             f"Completions are {longer:.1f} times as long as the demonstrations. A policy that "
             "writes like those will sample and learn faster."
-        )
-    if own.tied_groups > _MANY_TIED:
-        yield (
-            f"{own.tied_groups:.0%} of the groups had equal rewards. The learner can skip work "
-            "for those, and may be slower once rewards differ."
         )
     if own.dropped_groups:
         yield (

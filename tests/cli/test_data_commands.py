@@ -51,9 +51,9 @@ def test_prepare_depends_on_its_seed_and_not_on_the_process(tmp_path, source):
         ("casie", ["--noise", "-1"], "0 or more"),
         ("casie", ["--labels", "l"], "--labels does not apply to casie"),
         ("hotpotqa", ["--noise", "0"], "--noise does not apply to hotpotqa"),
-        ("casie", ["--noise", "0", "--predictions", "p"], "takes the place of --noise"),
+        ("casie", ["--noise", "0", "--predicted-events", "p"], "takes the place of --noise"),
         ("casie", ["--export-textee", "--roster", "hybrid"], "--roster changes nothing"),
-        ("documents", [], "give --events, or --predictions"),
+        ("documents", [], "give --events, or --predicted-events"),
         ("rams", [], "no train, dev or test file"),
         ("casie", ["--stage-map", "absent-stages.json"], "absent-stages.json: there is no such"),
         ("casie", ["--role-map", "absent-roles.json"], "absent-roles.json: there is no such"),
@@ -71,7 +71,7 @@ def test_exported_lines_come_back_as_predictions(tmp_path, source):
     lines, out = tmp_path / "lines", tmp_path / "out"
     assert ecpo("prepare", "casie", source, "--export-textee", "--out", lines).returncode == 0
     assert sorted(contents(lines)) == ["dev.json", "test.json", "train.json"]
-    flags = "--predictions", lines, "--roster", "hybrid"
+    flags = "--predicted-events", lines, "--roster", "hybrid"
     printed = " ".join(ecpo("prepare", "casie", source, "--out", out, *flags).stdout.split())
     assert "trigger F1, TC 1.000 1.000 1.000" in printed
     assert "both the gold entities and the predicted ones" in printed

@@ -56,8 +56,11 @@ def test_rates_and_utilisation_on_a_worked_example():
     assert report.mfu == pytest.approx((0.8 * group + 2e5) / 4e6)
 
 
-def test_a_gpu_that_two_roles_share_counts_once():
-    one = trial("generators.tensor_parallel=1", "generators.colocate=true", "learner.ranks=1")
+@pytest.mark.parametrize(
+    "sharing", [["generators.colocate=true"], ["device=cpu", "rl.max_staleness=0"]]
+)
+def test_a_device_that_two_roles_share_counts_once(sharing):
+    one = trial("generators.tensor_parallel=1", "learner.ranks=1", *sharing)
     report, _ = analyse([replace(one, processors=dict.fromkeys(one.processors, (CARD,)))], SETTING)
     assert report.tokens_per_s_per_device == pytest.approx(0.8 * 144)
     assert report.mfu == pytest.approx(sum(report.stages[n].compute.mfu for n in one.processors))
@@ -70,7 +73,6 @@ def test_whatever_makes_the_figures_untypical_is_said():
     cases = {
         "no SFT": notes(trial(), policy="untrained"),
         "2.2 times as long": notes(trial(), demonstration_tokens=5),
-        "50% of the groups had equal rewards": notes(trial(tied_groups=0.5)),
         "6 dropped groups": notes(trial(dropped_stale=3)),
         "1 actor had to be replaced": notes(replace(trial(), lost_actors=1)),
         "rl.max_staleness=1 could": notes(trial("rl.max_staleness=0")),

@@ -12,7 +12,7 @@ from pydantic import ValidationInfo, field_validator
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.settings import Settings
-from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Task, Verdict
+from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Prompt, Task, Verdict
 from ecpo_ray.tasks.ranking import pseudo_experts
 from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.evaluation import evaluate
@@ -174,16 +174,19 @@ class RankingTask(Task[Deal]):
     def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Deal]:
         window = self._data.windows[example_id]
 
-        def prompt_fits(shown: Shown) -> bool:
-            return fits(self._format.prompt(deal(window, shown, seed)))
+        def posed(shown: Shown) -> tuple[Deal, Prompt]:
+            dealt = deal(window, shown, seed)
+            return dealt, self._format.prompt(dealt)
 
-        shown = trim(window, self._settings.reward_model.aligner, prompt_fits)
-        dealt = deal(window, shown, seed)
+        dealt, prompt = posed(window.trajectories)
+        if trimmed := not fits(prompt):
+            aligner = self._settings.reward_model.aligner
+            dealt, prompt = posed(trim(window, aligner, lambda shown: fits(posed(shown)[1])))
         return Problem(
-            prompts=[self._format.prompt(dealt)],
+            prompts=[prompt],
             context=dealt,
             grammar=self._format.grammar(dealt) if self._settings.constrained else None,
-            trimmed=shown is not window.trajectories,
+            trimmed=trimmed,
         )
 
     def demonstration(self, problem: Problem[Deal]) -> str:

@@ -76,7 +76,7 @@ def prepare_ranking(
     require_replaceable(out)
     borrows = format_name == "maven-ere" and arguments is None
     if borrows and predictions is None:
-        problem = "MAVEN-ERE has no arguments; give --arguments with MAVEN-Arg, or --predictions"
+        problem = "MAVEN-ERE has no arguments; give MAVEN-Arg as --arguments, or --predicted-events"
         raise InputError(problem, source)
     corpus = load_corpus(format_name, source, arguments)
     maps, skeletons = load_preset(format_name, corpus.name, overrides)

@@ -135,7 +135,7 @@ def test_maven_ere_takes_its_arguments_from_maven_arg_or_from_predictions(tmp_pa
     stormed = ("Attack", "stormed", {"Agent": "Norland#2", "Patient": "the old fort"})
     files = {"ere/valid.jsonl": [article], "p.json": [textee_line("v0", text, stormed)]}
     source, out = save(tmp_path, files) / "ere", tmp_path / "out"
-    with pytest.raises(InputError, match="give --arguments with MAVEN-Arg, or --predictions"):
+    with pytest.raises(InputError, match="give MAVEN-Arg as --arguments, or --predicted-events"):
         prepare("maven-ere", source, out)
 
     arguments, predictions = maven_release(tmp_path / "arg"), tmp_path / "p.json"
