@@ -40,7 +40,7 @@ ENVIRONMENT = {
 
 
 def save_endless_model(folder: Path) -> None:
-    """With a stop token that it never writes, every completion has the same length."""
+    """With a stop token that it hardly ever writes, completions run to the output limit."""
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(MODEL),
         AutoTokenizer.from_pretrained(MODEL),

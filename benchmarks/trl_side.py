@@ -72,6 +72,7 @@ def main(name: str, steps: str, *changes: str) -> None:
         "max_steps": int(steps),
         "num_generations": rl.group_size,
         "max_completion_length": model.max_completion_tokens,
+        "generation_kwargs": {"min_new_tokens": model.max_completion_tokens},
         "gradient_accumulation_steps": sequences // tuned["per_device_train_batch_size"],
         "temperature": rl.temperature,
         "beta": rl.kl.beta,
