@@ -27,6 +27,8 @@ import psutil
 from spread import shown, spread
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from ecpo_ray.runs.diverting import stdout_to_stderr
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMPLETION_TOKENS = 40
 TRL = ["per_device_train_batch_size=2", "gradient_checkpointing=false"]
@@ -121,7 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path, help="CASIE, as `ecpo prepare` writes it")
     parser.add_argument("--dtype", choices=["bfloat16", "float32"], default="float32")
-    parser.add_argument("--groups", type=int, default=2, help="in a step")
+    parser.add_argument("--groups", type=int, default=1, help="in a step")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--ours", nargs="+", default=[], metavar="key=value", help="recipe keys")
     parser.add_argument("--trl", nargs="+", default=[], metavar="key=JSON", help="GRPOConfig's")
@@ -130,13 +132,15 @@ def main() -> None:
 
     runs = {"ours": [], "trl": []}
     with tempfile.TemporaryDirectory() as folder:
-        save_endless_model(Path(folder, "model"))
+        with stdout_to_stderr():  # where DeepSpeed would announce its device
+            save_endless_model(Path(folder, "model"))
         recipe = write_recipe(Path(folder), options)
         with closing(trl_turns(recipe, options)) as trl:
             next(trl)
             for _ in range(options.runs):
                 runs["ours"].append(our_turn(recipe, options))
                 runs["trl"].append(next(trl))
+                print({side: done[-1] for side, done in runs.items()}, file=sys.stderr)
     results = {
         side: {key: spread([one[key] for one in done]) for key in done[0]}
         for side, done in runs.items()
