@@ -123,7 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path, help="CASIE, as `ecpo prepare` writes it")
     parser.add_argument("--dtype", choices=["bfloat16", "float32"], default="float32")
-    parser.add_argument("--groups", type=int, default=1, help="in a step")
+    parser.add_argument("--groups", type=int, default=2, help="in a step")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--ours", nargs="+", default=[], metavar="key=value", help="recipe keys")
     parser.add_argument("--trl", nargs="+", default=[], metavar="key=JSON", help="GRPOConfig's")

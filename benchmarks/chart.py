@@ -20,12 +20,13 @@ def bars(folder: Path) -> tuple[list[Bar], list[Bar]]:
     results = {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
     formats, (short, long) = results["output_formats"]["speed_ups"], results["learner"]["cases"]
     speed_ups = [
-        ("A whole RL step, over TRL", results["against_trl"]["ratio"], 3),
         ("Shared prompt, over the plain pass", short["ratio"], 4.2),
         ("pointer over json, in RL", formats["rl"]["median"], 10),
         ("pointer over json, in ranking", formats["rank"]["median"], 10),
         ("The verifier, over its twin", results["verifier"]["ratio"], 100),
     ]
+    if "against_trl" in results:  # it takes longest, and needs TRL
+        speed_ups.insert(0, ("A whole RL step, over TRL", results["against_trl"]["ratio"], 3))
     shares = [
         ("FLOP limit, prompt of 600", short["share_of_limit"], 0.85),
         ("FLOP limit, prompt of 4,096", long["share_of_limit"], 0.85),
