@@ -116,6 +116,7 @@ def test_an_audit_cannot_vouch_for_what_trained_an_initial_adapter(smoke, tmp_pa
     recipe = (smoke.run / "recipe.yaml").read_text()
     continued = re.sub(r"init_adapter:.*", f"init_adapter: '{smoke.run / 'adapter'}'", recipe)
     (tmp_path / "recipe.yaml").write_text(continued)
+    (tmp_path / "run.json").write_bytes((smoke.run / "run.json").read_bytes())
     stored = smoke.run / "predictions" / "test-ecpo.jsonl"
     audit(str(smoke.run / "data"), "test", predictions=stored, run=str(tmp_path), as_json=True)
     assert json.loads(capsys.readouterr().out)["held_out"] == {"a": False, "b": None}
