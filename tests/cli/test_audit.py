@@ -1,16 +1,15 @@
 import hashlib
 import json
-import logging
 import subprocess
 import sys
 
 import pytest
 
-from ecpo_ray.cli.main import main
 from ecpo_ray.tasks.ranking.metrics import METRICS
 from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
 from tests.cli import commands
 from tests.handwritten import handwritten, save
+from tests.reports import studies
 
 RANKED_AGAIN = {"events_deleted_and_ranked_again", "renamed_and_ranked_again"}
 
@@ -23,20 +22,12 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture
-def ecpo(data, monkeypatch, capsys):
+def ecpo(data):
     """Runs a command on the test split, and returns its output, or its messages if it fails."""
-    log = logging.getLogger("ecpo_ray")
-    monkeypatch.setattr(log, "handlers", [])
-    monkeypatch.setattr(log, "propagate", log.propagate)
 
     def run(command, *options, status=0):
-        words = ["ecpo", command, "--data", data, "--split", "test", *options]
-        monkeypatch.setattr(sys, "argv", list(map(str, words)))
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        out, err = capsys.readouterr()
-        assert stopped.value.code == status, err
-        return err if status else json.loads(out) if "--json" in options else out
+        text = studies.ecpo(command, "--data", data, "--split", "test", *options, status=status)
+        return json.loads(text) if "--json" in options and not status else text
 
     return run
 

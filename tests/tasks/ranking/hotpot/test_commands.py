@@ -1,31 +1,20 @@
 """The ordinary commands on a HotpotQA folder."""
 
 import json
-import logging
-import sys
 
 import pytest
 
-from ecpo_ray.cli.main import main
 from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.ranking.task import RankingSettings, RankingTask
 from tests import handwritten
+from tests.reports import studies
 from tests.tasks.ranking.hotpot.questions import BRIDGE, POLAR, save
 
 
 @pytest.fixture
-def ecpo(monkeypatch, capsys, tmp_path):
-    log = logging.getLogger("ecpo_ray")
-    monkeypatch.setattr(log, "handlers", [])
-    monkeypatch.setattr(log, "propagate", log.propagate)
-
+def ecpo(monkeypatch, tmp_path):
     def run(command, status=0):
-        monkeypatch.setattr(sys, "argv", ["ecpo", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        assert stop.value.code == status, err
-        return err if status else out
+        return studies.ecpo(*command.split(), status=status)
 
     monkeypatch.chdir(tmp_path)
     marked = BRIDGE | {"question": f"{BRIDGE['question']} <script>"}
