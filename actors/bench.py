@@ -82,7 +82,7 @@ async def measure(job: Job, team: Team, scratch: RunFolder, warm_up: int, steps:
         run.progress.stage = "rl"
         rl_steps = aclosing(training.rl_steps(run, team, warm_up + steps))
         async with Supervisor(run, team).watching(), rl_steps as stepping:
-            async for batch, _, _ in stepping:
+            async for batch, _ in stepping:
                 prompts = [list(map(len, set(group.posed.prompts))) for group in batch]
                 completions = [group.tally.completion_tokens for group in batch]
                 made.append(Step(time.monotonic(), run.latest["rl"], prompts, completions))

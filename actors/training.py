@@ -10,7 +10,7 @@ from ray.exceptions import ObjectLostError
 from actors.pipeline import Pipeline
 from actors.team import Team
 from ecpo_ray.policy.adapters import Adapter
-from ecpo_ray.rl.groups import Sample, Update
+from ecpo_ray.rl.groups import Sample
 from ecpo_ray.rl.kl import adapt_beta
 from ecpo_ray.rl.schedule import ExampleOrder, learning_rate
 from ecpo_ray.rl.stream import GroupStream
@@ -92,7 +92,7 @@ async def _rl(run: Run, team: Team) -> None:
     await _evaluate_if_due(run, team, adapter)
 
     async with aclosing(rl_steps(run, team, rl.steps)) as steps:
-        async for _, _, adapter in steps:
+        async for _, adapter in steps:
             # The last step is saved below, with its dev score.
             if run.checkpoint_due() and (progress.step < rl.steps or run.endangered):
                 await run.save(await team.learner.state())
@@ -104,7 +104,7 @@ async def _rl(run: Run, team: Team) -> None:
 
 async def rl_steps(
     run: Run, team: Team, until: int
-) -> AsyncGenerator[tuple[list[Outcome], Update, Adapter], None]:
+) -> AsyncGenerator[tuple[list[Outcome], Adapter], None]:
     """Each step, once it is published and booked. The generators must have the present adapter."""
     recipe, progress, rl = run.job.recipe, run.progress, run.job.recipe.rl
     pipeline = Pipeline(run.job, team)
@@ -132,7 +132,7 @@ async def rl_steps(
                     run.log_groups(batch, stream.dropped, stream.position)
                     if step == 1 or step % recipe.rollouts.every == 0:
                         await _store_rollouts(run, batch)
-                yield batch, update, adapter
+                yield batch, adapter
 
 
 async def _evaluate_if_due(run: Run, team: Team, adapter: Adapter) -> None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from statistics import fmean
 
 import psutil
+from shapes import config_of
 from spread import spread
 from stand_ins import COMPLETION, Rig
-from transformers import Qwen3Config
 from waiting_actors import Costs, Receiver
 
 from actors.calls import Deadline
@@ -23,20 +23,10 @@ from ecpo_ray.runs.devices import data_sheet_flops
 GROUPS_A_STEP = 64
 GPU, MFU = "H100", 0.4
 
-_QWEN3_8B = Qwen3Config(
-    hidden_size=4096,
-    intermediate_size=12288,
-    num_hidden_layers=36,
-    num_attention_heads=32,
-    num_key_value_heads=8,
-    head_dim=128,
-    vocab_size=151936,
-)
-
 
 def qwen3_8b() -> Flops:
     """With LoRA of rank 64 on all seven kinds of linear layer."""
-    footprint = Footprint.of(_QWEN3_8B)
+    footprint = Footprint.of(config_of("qwen3-8b"))
     return Flops(footprint, footprint.adapter_parameters(LoraSettings(rank=64)))
 
 

@@ -17,11 +17,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 import torch
+from shapes import SHAPES, config_of
 from spread import shown, spread
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.profiler import ProfilerActivity, profile
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 from ecpo_ray.policy.distribution import Decoding
 from ecpo_ray.policy.flops import Flops
@@ -32,19 +33,6 @@ from ecpo_ray.policy.lora_layers import add_lora
 from ecpo_ray.rl.batching import Tree, shared_trunk
 from ecpo_ray.rl.groups import Sample
 
-SIZES = (
-    "vocab_size",
-    "hidden_size",
-    "intermediate_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "num_key_value_heads",
-)
-SHAPES = {
-    "small": ("qwen3", (8192, 256, 768, 4, 4, 2), 64),
-    "smollm2-135m": ("llama", (49_152, 576, 1536, 30, 9, 3), 64),
-    "qwen3-8b": ("qwen3", (151_936, 4096, 12_288, 36, 32, 8), 128),
-}
 TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -73,10 +61,7 @@ CASES = {
 
 class Bench:
     def __init__(self, shape: str, dtype: str, checkpointing: bool) -> None:
-        kind, sizes, head_dim = SHAPES[shape]
-        config = AutoConfig.for_model(
-            kind, head_dim=head_dim, **dict(zip(SIZES, sizes, strict=True))
-        )
+        config = config_of(shape)
         footprint = Footprint.of(config)
         with torch.device(DEVICE):
             self.model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))

@@ -10,7 +10,7 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.runs.fetching import fetched
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.runs.recipe import DEFAULT_SEED
-from ecpo_ray.runs.stored_policy import by_policy, policy_recipe
+from ecpo_ray.runs.stored_policy import by_policy, policy_recipe, reading_policy
 from ecpo_ray.tasks.protocol import Prediction
 from ecpo_ray.tasks.ranking.assignment import bundle_edges
 from ecpo_ray.tasks.ranking.dataset import load_dataset
@@ -71,7 +71,7 @@ def _predict(
     if run is None:
         return by_method(str(method), data, split, DEFAULT_SEED)
     folder = RunFolder(run)
-    with folder.reading(folder.recipe, folder.adapter, folder.base, folder.model_commit):
+    with reading_policy(folder):
         recipe = policy_recipe(folder, overrides=())
         task = recipe.task.kind(recipe.task.settings, data)
         if not _in_event_loop():

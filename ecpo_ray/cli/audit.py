@@ -98,13 +98,13 @@ def _policy(run: str, data: Path, split: str, overrides: list[str]) -> Iterator[
     from ecpo_ray.policy.adapters import WEIGHTS_FILE
     from ecpo_ray.runs.folder import RunFolder
     from ecpo_ray.runs.receipts import file_digest
-    from ecpo_ray.runs.stored_policy import by_policy, policy_recipe
+    from ecpo_ray.runs.stored_policy import by_policy, policy_recipe, reading_policy
     from ecpo_ray.tasks.ranking.audit.auditing import Subject
     from ecpo_ray.tasks.ranking.evaluation import answer_of
     from ecpo_ray.tasks.ranking.task import RankingTask
 
     held_out, folder = _held_out(run), RunFolder(run)
-    with folder.reading(folder.recipe, folder.adapter, folder.base, folder.model_commit):
+    with reading_policy(folder):
         recipe = policy_recipe(folder, overrides)
         task = recipe.task.kind(recipe.task.settings, data)
         assert isinstance(task, RankingTask)

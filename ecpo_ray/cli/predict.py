@@ -43,7 +43,7 @@ def predict(
     from ecpo_ray.runs.fetching import fetched
     from ecpo_ray.runs.folder import RunFolder
     from ecpo_ray.runs.recipe import DEFAULT_SEED
-    from ecpo_ray.runs.stored_policy import by_policy, policy_recipe
+    from ecpo_ray.runs.stored_policy import by_policy, policy_recipe, reading_policy
     from ecpo_ray.tasks.ranking.methods import by_method
 
     if out.is_dir():
@@ -51,8 +51,7 @@ def predict(
     check_overrides(overrides or [], decodes=run is not None)
     if run is not None and method is None:
         folder = RunFolder(run)
-        needed = (folder.recipe, folder.adapter, folder.base, folder.model_commit)
-        with folder.reading(*needed), fetched(data) as local:
+        with reading_policy(folder), fetched(data) as local:
             recipe = policy_recipe(folder, overrides or [])
             task = recipe.task.kind(recipe.task.settings, local)
             predictions = by_policy(folder, recipe, task, split)

@@ -75,6 +75,11 @@ class RLSettings(Schedule):
     sampler_gap_limit: float = Field(1.0, gt=0)
     """Stop when they differ by more than this."""
 
+    @property
+    def most_under_way(self) -> int:
+        """The groups that the stream admits at once."""
+        return (self.max_staleness + 1) * self.groups_per_step
+
     @model_validator(mode="after")
     def _alarm_comes_first(self) -> Self:
         if self.sampler_gap_alarm > self.sampler_gap_limit:

@@ -110,7 +110,7 @@ def check_placement(recipe: Recipe) -> None:
 def scale_refusal(recipe: Recipe, request: ScaleRequest, supply: Supply) -> str:
     """Why a running job will not take these sizes; empty if it will."""
     generators, rl = request.generators or 0, recipe.rl
-    under_way = (rl.max_staleness + 1) * rl.groups_per_step
+    under_way = rl.most_under_way
     if max(generators, request.verifiers[0] if request.verifiers else 0) > under_way:
         return f"at most {under_way} groups are ever under way, so more actors would be idle"
     if recipe.device == "cuda" and not (recipe.generators.colocate or supply.autoscales):

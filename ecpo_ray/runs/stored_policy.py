@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from ecpo_ray.errors import InputError
@@ -12,6 +13,11 @@ from ecpo_ray.runs.recipe_files import load_recipe
 from ecpo_ray.tasks.protocol import Prediction, Task
 
 log = logging.getLogger(__name__)
+
+
+def reading_policy(folder: RunFolder) -> AbstractContextManager[None]:
+    """The two functions below work inside this."""
+    return folder.reading(folder.recipe, folder.adapter, folder.base, folder.model_commit)
 
 
 def policy_recipe(folder: RunFolder, overrides: Sequence[str]) -> Recipe:

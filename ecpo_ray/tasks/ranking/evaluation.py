@@ -1,6 +1,6 @@
 """Scoring a predictions file, whoever made it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -15,9 +15,15 @@ from ecpo_ray.tasks.ranking.records import Record
 from ecpo_ray.tasks.ranking.validator import first_fault
 from ecpo_ray.tasks.ranking.values import Id
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.window import Window
 
 Answers = Mapping[str, Mapping[str, Any] | None]
 """By window id: the parsed output, or None where nothing parsed."""
+
+WindowMetrics = Callable[
+    [Window, Collection[str], Mapping[str, Any] | None, VerifierSettings], dict[str, float]
+]
+"""From a window, its positives and its answer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +77,22 @@ def evaluate(
     data: RankingData, split: str, answers: Answers, verifier: VerifierSettings
 ) -> Evaluation:
     """Answers for windows outside the split are ignored."""
+    return evaluate_by(window_metrics, data, split, answers, verifier)
+
+
+def evaluate_by(
+    metrics_of: WindowMetrics,
+    data: RankingData,
+    split: str,
+    answers: Answers,
+    verifier: VerifierSettings,
+) -> Evaluation:
+    """What is missing or infeasible is the validator's finding, whoever scores the evidence."""
     per_window = {}
     faults: dict[str, list[str]] = {}
     for window in data.split(split):
         name, answer = window.window_id, answers.get(window.window_id)
-        per_window[name] = window_metrics(window, data.positives(name), answer, verifier)
+        per_window[name] = metrics_of(window, data.positives(name), answer, verifier)
         if name in answers and (fault := first_fault(window, answer, verifier.validator_overlap)):
             faults.setdefault(fault, []).append(name)
     return Evaluation(

@@ -104,13 +104,13 @@ def match_holds(
     for citation in citations:
         if citation.role in roles or not is_inside(citation, window.doc_lengths):
             return False
-        if not _cites(citation, event, overlap):
+        if not cites(citation, event, overlap):
             return False
         roles.add(citation.role)
     return bool(roles) and step.stage in event.stages
 
 
-def _cites(citation: Citation, event: Event, overlap: float) -> bool:
+def cites(citation: Citation, event: Event, overlap: float) -> bool:
     doc_id, start, end, role = citation
     spans = [event.trigger] if role is None else [a.span for a in event.arguments if a.role == role]
     for span in spans:

@@ -1,19 +1,18 @@
 """The ranking contract's metrics, with the two-hop evaluator in the verifier's place."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from statistics import fmean
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import Field
 
 from ecpo_ray.tasks.ranking.assignment import bundle_edges
 from ecpo_ray.tasks.ranking.dataset import RankingData
-from ecpo_ray.tasks.ranking.evaluation import Answers, Evaluation, evaluate
+from ecpo_ray.tasks.ranking.evaluation import Answers, Evaluation, evaluate_by
 from ecpo_ray.tasks.ranking.hotpot.context import Context
 from ecpo_ray.tasks.ranking.hotpot.evaluator import Reading, read_bundle
 from ecpo_ray.tasks.ranking.hotpot.skeleton import require_two_hop
-from ecpo_ray.tasks.ranking.metrics import METRICS, checked_metrics
+from ecpo_ray.tasks.ranking.metrics import checked_metrics
 from ecpo_ray.tasks.ranking.validator import Validation, validate
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 from ecpo_ray.tasks.ranking.window import Window
@@ -36,15 +35,19 @@ def evaluate_two_hop(
     data: RankingData, split: str, answers: Answers, settings: VerifierSettings
 ) -> Evaluation:
     require_two_hop(data, "the two-hop evaluator")
-    per_window = {}
-    for window in data.split(split):
-        checked, readings = read_answer(data, window, answers.get(window.window_id), settings)
-        edges = [bundle_edges(reading.scores(window.roster), settings) for reading in readings]
-        positives = data.positives(window.window_id)
-        per_window[window.window_id] = checked_metrics(window, positives, checked, edges)
-    means = {name: fmean(metrics[name] for metrics in per_window.values()) for name in METRICS}
-    # What is missing or infeasible is the validator's finding, whoever scores the evidence.
-    return replace(evaluate(data, split, answers, settings), means=means, per_window=per_window)
+    return evaluate_by(partial(_metrics, data), data, split, answers, settings)
+
+
+def _metrics(
+    data: RankingData,
+    window: Window,
+    positives: Collection[str],
+    answer: Mapping[str, Any] | None,
+    settings: VerifierSettings,
+) -> dict[str, float]:
+    checked, readings = read_answer(data, window, answer, settings)
+    edges = [bundle_edges(reading.scores(window.roster), settings) for reading in readings]
+    return checked_metrics(window, positives, checked, edges)
 
 
 def read_answer(

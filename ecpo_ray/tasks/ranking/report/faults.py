@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ecpo_ray.tasks.ranking.outputs import (
-    Citation,
     StepClaim,
     list_field,
     read_certificate,
     read_name,
 )
-from ecpo_ray.tasks.ranking.overlap import iou, is_inside
+from ecpo_ray.tasks.ranking.overlap import is_inside
+from ecpo_ray.tasks.ranking.validator import cites
 from ecpo_ray.tasks.ranking.window import Event, Step, Window
 
 
@@ -91,14 +91,5 @@ def _step_faults(
         part, place = citation.role or "trigger", f"[{citation.start}, {citation.end})"
         if not is_inside(citation, window.doc_lengths):
             yield f"cites {place}, which is not inside a document of the window"
-        elif event is not None and not _overlaps(citation, event, overlap):
+        elif event is not None and not cites(citation, event, overlap):
             yield f"cites {place}, which is not the {part} of event {event.event_id}"
-
-
-def _overlaps(citation: Citation, event: Event, overlap: float) -> bool:
-    parts = [(None, event.trigger), *((a.role, a.span) for a in event.arguments)]
-    return any(
-        (role, span.doc_id) == (citation.role, citation.doc_id)
-        and iou(citation.start, citation.end, span.start, span.end) > overlap
-        for role, span in parts
-    )
