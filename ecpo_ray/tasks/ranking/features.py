@@ -1,9 +1,10 @@
 """What the reward model knows about a trajectory: phi_skel and phi_arg of ECPO appendix D."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ecpo_ray.tasks.ranking.aligner import Alignment, arg_viol, event_times, role_sat
-from ecpo_ray.tasks.ranking.window import Skeleton, Trajectory
+from ecpo_ray.tasks.ranking.window import Skeleton, Trajectory, Window
 
 
 class Features(NamedTuple):
@@ -26,6 +27,21 @@ class Features(NamedTuple):
     arg_viol: float
     complete_steps: float
     """Matches with every required role, and the candidate in the key role."""
+
+
+ARGUMENT_FEATURES = ("role_sat", "arg_viol", "complete_steps")
+PRECEDENCE_FEATURES = ("precedence_kept", "precedence_violated", "displaced")
+
+
+def without_roles(window: Window) -> Window:
+    """Dropping phi_arg is not enough to hide roles: the alignment and its score weigh them too."""
+    steps = tuple(replace(s, required_roles=(), key_role=None) for s in window.skeleton.steps)
+    trajectories = {
+        candidate: tuple(replace(event, arguments=()) for event in events)
+        for candidate, events in window.trajectories.items()
+    }
+    skeleton = replace(window.skeleton, steps=steps)
+    return replace(window, skeleton=skeleton, trajectories=trajectories)
 
 
 def features(

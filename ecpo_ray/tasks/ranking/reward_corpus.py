@@ -1,6 +1,6 @@
 """What one train window teaches the reward model (ECPO appendix A.11)."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from random import Random
@@ -19,6 +19,9 @@ class ComparisonSet:
     positives: list[int]
     pairs: list[tuple[int, int]]
     """The better member, then the worse."""
+
+    def rows(self, names: Sequence[str]) -> list[list[float]]:
+        return [[getattr(phi, name) for name in names] for phi in self.members]
 
 
 def roster_features(window: Window, aligner: AlignerSettings) -> list[Features]:

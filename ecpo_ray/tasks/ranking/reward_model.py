@@ -15,7 +15,12 @@ from scipy.special import expit, log_expit
 from ecpo_ray.errors import InputError
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.ranking.aligner import AlignerSettings
-from ecpo_ray.tasks.ranking.features import Features
+from ecpo_ray.tasks.ranking.features import (
+    ARGUMENT_FEATURES,
+    PRECEDENCE_FEATURES,
+    Features,
+    without_roles,
+)
 from ecpo_ray.tasks.ranking.reward_corpus import ComparisonSet, comparison_set, roster_features
 from ecpo_ray.tasks.ranking.window import Window
 
@@ -33,6 +38,19 @@ class RewardModelSettings(Settings):
     """Spoilt copies tried for each positive. Those that fit the skeleton worse become negatives."""
     hard_negatives: int = Field(2, ge=0)
     """Preference pairs between each positive and the negatives that align nearly as well."""
+    argument_features: bool = True
+    """With false, the reward model sees no role or argument, even through its alignment."""
+    precedence_features: bool = True
+    """With false, it has no feature of precedence. Its alignment still follows the steps' order."""
+
+    @property
+    def alignment_features(self) -> list[str]:
+        """The fields of `Features` that get a weight."""
+        dropped = (
+            *(() if self.argument_features else ARGUMENT_FEATURES),
+            *(() if self.precedence_features else PRECEDENCE_FEATURES),
+        )
+        return [name for name in Features._fields if name not in dropped]
 
 
 class _Stored(BaseModel):
@@ -50,6 +68,7 @@ class Term(_Stored):
 class RewardModel(_Stored):
     version: Literal[1] = 1
     aligner: AlignerSettings
+    argument_features: bool = True
     terms: dict[str, Term]
     """By feature name. A feature that is absent weighs nothing."""
 
@@ -67,7 +86,8 @@ class RewardModel(_Stored):
 
     def scores(self, window: Window) -> dict[str, float]:
         """R_theta of each candidate, in roster order. Equal features give equal scores exactly."""
-        phis = roster_features(window, self.aligner)
+        seen = window if self.argument_features else without_roles(window)
+        phis = roster_features(seen, self.aligner)
         return dict(zip(window.trajectories, map(self._score, phis), strict=True))
 
     def _score(self, phi: Features) -> float:
@@ -84,6 +104,8 @@ def fit_reward_model(
     seed: int,
 ) -> RewardModel:
     """Only the labels of `windows` are read. One with no positive counts in the scaling alone."""
+    if not settings.argument_features:
+        windows = [without_roles(window) for window in windows]
     sets = [
         comparison_set(
             window,
@@ -99,7 +121,8 @@ def fit_reward_model(
     if not teaching:
         raise InputError("the reward model needs a train window with a positive; label one")
 
-    observed_NF = np.array([phi for s in sets for phi in s.members[: s.roster_size]], dtype=float)
+    names = settings.alignment_features
+    observed_NF = np.array([row for s in sets for row in s.rows(names)[: s.roster_size]], float)
     mean_F, std_F = observed_NF.mean(axis=0), observed_NF.std(axis=0)
     scale_F = np.where(std_F > 1e-9, std_F, 1.0)
     objective = Objective.over(teaching, mean_F, scale_F, settings)
@@ -114,9 +137,11 @@ def fit_reward_model(
     ).x
     terms = {
         name: Term(theta=theta, mean=mean, scale=scale)
-        for name, theta, mean, scale in zip(Features._fields, theta_F, mean_F, scale_F, strict=True)
+        for name, theta, mean, scale in zip(names, theta_F, mean_F, scale_F, strict=True)
     }
-    return RewardModel(aligner=settings.aligner, terms=terms)
+    return RewardModel(
+        aligner=settings.aligner, argument_features=settings.argument_features, terms=terms
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +166,8 @@ class Objective:
         scale_F: Array,
         settings: RewardModelSettings,
     ) -> Self:
-        phi_NF = (np.array([phi for s in sets for phi in s.members]) - mean_F) / scale_F
+        names = settings.alignment_features
+        phi_NF = (np.array([row for s in sets for row in s.rows(names)]) - mean_F) / scale_F
         sizes_W = np.array([len(s.members) for s in sets])
         starts_W = np.cumsum(sizes_W) - sizes_W
         target_N = np.zeros(len(phi_NF))

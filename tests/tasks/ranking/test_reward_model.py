@@ -119,12 +119,33 @@ def test_a_fit_depends_on_the_seed_and_on_nothing_hidden(train, model):
         {"perturbations": 0},
         {"hard_negatives": 0},
         {"aligner": {"delta_skip": 0.5}},
+        {"argument_features": False},
+        {"precedence_features": False},
     ],
     ids=str,
 )
 def test_every_setting_moves_the_fit(train, model, change):
     changed = fit_reward_model(*train, RewardModelSettings(**change), seed=0)
     assert changed.scores(TRIO) != pytest.approx(model.scores(TRIO), abs=1e-3)
+
+
+def test_without_argument_features_no_role_moves_a_score(train, model):
+    blind = fit_reward_model(*train, RewardModelSettings(argument_features=False), seed=0)
+    assert model.terms.keys() - blind.terms.keys() == {"role_sat", "arg_viol", "complete_steps"}
+    fillers = {"a": {"Agent": "a"}, "b": {"Agent": "a", "Target": "b"}, "c": {}}
+    cast = window("PX", **{c: [event(1, "P", **r), event(2, "X", **r)] for c, r in fillers.items()})
+    assert len(set(model.scores(cast).values())) == 3
+    restored = RewardModel.model_validate_json(blind.model_dump_json())
+    assert len(set(restored.scores(cast).values())) == 1
+
+
+def test_without_precedence_features_the_skeletons_edges_move_no_score(train, model):
+    blind = fit_reward_model(*train, RewardModelSettings(precedence_features=False), seed=0)
+    dropped = model.terms.keys() - blind.terms.keys()
+    assert dropped == {"precedence_kept", "precedence_violated", "displaced"}
+    turned = replace(TRIO, skeleton=replace(TRIO.skeleton, precedence=((1, 0),)))
+    assert model.scores(turned) != model.scores(TRIO)
+    assert blind.scores(turned) == blind.scores(TRIO)
 
 
 def test_it_survives_json_and_refuses_what_it_cannot_read(model):
