@@ -54,9 +54,11 @@ def reward_model_for(data: RankingData, settings: RewardModelSettings, seed: int
     labels = {w.window_id: data.labels[w.window_id] for w in train if w.window_id in data.labels}
     if any(labels.values()):
         return fit_reward_model(train, labels, settings, seed)
-    if not settings.argument_features:
-        problem = "only a fitted model can follow this; label a train window, or leave it out"
-        raise InputError(problem, field="task.reward_model.argument_features")
+    changed = settings.model_dump(exclude_defaults=True)
+    for key in ("argument_features", "graph_features", "graph_encoder"):
+        if key in changed:
+            problem = "this needs a fitted model, and train has no positive; label one, or unset it"
+            raise InputError(problem, field=f"task.reward_model.{key}")
     log.warning("No labelled train split, so candidates are scored by their alignment alone.")
     return RewardModel.label_free(settings.aligner)
 

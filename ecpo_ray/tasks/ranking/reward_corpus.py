@@ -4,11 +4,19 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from random import Random
+from typing import NamedTuple
 
 from ecpo_ray.tasks.ranking.aligner import AlignerSettings, align
 from ecpo_ray.tasks.ranking.features import Features, features
+from ecpo_ray.tasks.ranking.graph_encoder import GraphEncoder
 from ecpo_ray.tasks.ranking.perturbations import PERTURBATIONS
-from ecpo_ray.tasks.ranking.window import Window
+from ecpo_ray.tasks.ranking.window import Skeleton, Trajectory, Window
+
+
+class Description(NamedTuple):
+    phi: Features
+    graph: list[float]
+    """Empty without an encoder."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,15 +27,27 @@ class ComparisonSet:
     positives: list[int]
     pairs: list[tuple[int, int]]
     """The better member, then the worse."""
+    graph_features: Sequence[list[float]] = ()
+    """A row for each member, or none at all."""
 
     def rows(self, names: Sequence[str]) -> list[list[float]]:
-        return [[getattr(phi, name) for name in names] for phi in self.members]
+        """Each member's features of these names, then those of its graph."""
+        graphs = self.graph_features or [[]] * len(self.members)
+        return [
+            [getattr(phi, name) for name in names] + graph
+            for phi, graph in zip(self.members, graphs, strict=True)
+        ]
 
 
 def roster_features(window: Window, aligner: AlignerSettings) -> list[Features]:
-    skeleton = window.skeleton
+    return [described.phi for described in describe_roster(window, aligner, None)]
+
+
+def describe_roster(
+    window: Window, aligner: AlignerSettings, encoder: GraphEncoder | None
+) -> list[Description]:
     return [
-        features(skeleton, candidate, trajectory, align(skeleton, candidate, trajectory, aligner))
+        _describe(window.skeleton, candidate, trajectory, aligner, encoder)
         for candidate, trajectory in window.trajectories.items()
     ]
 
@@ -40,35 +60,50 @@ def comparison_set(
     perturbations: int,
     hard_negatives: int,
     rng: Random,
+    encoder: GraphEncoder | None = None,
 ) -> ComparisonSet:
-    roster, members = window.roster, roster_features(window, aligner)
+    roster, members = window.roster, describe_roster(window, aligner, encoder)
     positives = [c for c, candidate in enumerate(roster) if candidate in positive_ids]
     negatives = [c for c, candidate in enumerate(roster) if candidate not in positive_ids]
-    negatives.sort(key=lambda c: -members[c].alignment_score)
+    scores = [member.phi.alignment_score for member in members]
+    negatives.sort(key=lambda c: -scores[c])
 
     pairs = []
     for positive in positives:
-        better = members[positive]
+        candidate, better = roster[positive], members[positive]
         # Where the extractor lost a positive's evidence, no feature can explain a preference.
-        weaker = [c for c in negatives if members[c].alignment_score < better.alignment_score]
+        weaker = [c for c in negatives if scores[c] < scores[positive]]
         pairs += [(positive, c) for c in weaker[:hard_negatives]]
-        for spoilt in _perturbed(window, roster[positive], aligner, perturbations, rng):
-            if _fit(spoilt) < _fit(better):  # a spare event may have taken the spoilt one's place
+        for trajectory in _perturbed(window, candidate, aligner, perturbations, rng):
+            spoilt = _describe(window.skeleton, candidate, trajectory, aligner, encoder)
+            # A spare event may have taken the spoilt one's place.
+            if _fit(spoilt.phi) < _fit(better.phi):
                 pairs.append((positive, len(members)))
                 members.append(spoilt)
-    return ComparisonSet(members, len(roster), positives, pairs)
+    phis, graphs = [member.phi for member in members], [member.graph for member in members]
+    return ComparisonSet(phis, len(roster), positives, pairs, graphs if encoder else ())
+
+
+def _describe(
+    skeleton: Skeleton,
+    candidate: str,
+    trajectory: Trajectory,
+    aligner: AlignerSettings,
+    encoder: GraphEncoder | None,
+) -> Description:
+    alignment = align(skeleton, candidate, trajectory, aligner)
+    graph = encoder.features(candidate, trajectory, alignment) if encoder else []
+    return Description(features(skeleton, candidate, trajectory, alignment), graph)
 
 
 def _perturbed(
     window: Window, candidate: str, aligner: AlignerSettings, count: int, rng: Random
-) -> Iterator[Features]:
-    skeleton = window.skeleton
-    positions = align(skeleton, candidate, window.trajectories[candidate], aligner).positions
+) -> Iterator[Trajectory]:
+    positions = align(window.skeleton, candidate, window.trajectories[candidate], aligner).positions
     matched = [t for t in positions if t is not None]
     kinds = cycle(rng.sample(PERTURBATIONS, len(PERTURBATIONS)))
     for perturb in islice(kinds, count if matched else 0):
-        spoilt = perturb(window, candidate, rng.choice(matched), rng)
-        yield features(skeleton, candidate, spoilt, align(skeleton, candidate, spoilt, aligner))
+        yield perturb(window, candidate, rng.choice(matched), rng)
 
 
 def _fit(phi: Features) -> tuple[float, ...]:

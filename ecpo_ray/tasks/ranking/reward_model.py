@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
@@ -21,7 +21,14 @@ from ecpo_ray.tasks.ranking.features import (
     Features,
     without_roles,
 )
-from ecpo_ray.tasks.ranking.reward_corpus import ComparisonSet, comparison_set, roster_features
+from ecpo_ray.tasks.ranking.graph_encoder import GraphEncoder, fit_graph_encoder
+from ecpo_ray.tasks.ranking.graph_training import GraphEncoderSettings
+from ecpo_ray.tasks.ranking.reward_corpus import (
+    ComparisonSet,
+    Description,
+    comparison_set,
+    describe_roster,
+)
 from ecpo_ray.tasks.ranking.window import Window
 
 Array = NDArray[np.float64]
@@ -42,6 +49,20 @@ class RewardModelSettings(Settings):
     """With false, the reward model sees no role or argument, even through its alignment."""
     precedence_features: bool = True
     """With false, it has no feature of precedence. Its alignment still follows the steps' order."""
+    graph_features: bool = False
+    """Add the features of an event-graph encoder, which learns from the train split, unlabelled."""
+    graph_encoder: GraphEncoderSettings = GraphEncoderSettings()
+
+    @field_validator("graph_encoder")
+    @classmethod
+    def _has_effect(
+        cls, encoder: GraphEncoderSettings, info: ValidationInfo
+    ) -> GraphEncoderSettings:
+        changed = encoder.model_dump(exclude_defaults=True)
+        if changed and info.data.get("graph_features") is False:
+            problem = f"{next(iter(changed))} has no effect while graph_features is false"
+            raise ValueError(f"{problem}; set that to true, or leave this out")
+        return encoder
 
     @property
     def alignment_features(self) -> list[str]:
@@ -69,13 +90,15 @@ class RewardModel(_Stored):
     version: Literal[1] = 1
     aligner: AlignerSettings
     argument_features: bool = True
+    graph_encoder: GraphEncoder | None = None
     terms: dict[str, Term]
     """By feature name. A feature that is absent weighs nothing."""
 
     @field_validator("terms")
     @classmethod
-    def _name_features(cls, terms: dict[str, Term]) -> dict[str, Term]:
-        if unknown := sorted(terms.keys() - set(Features._fields)):
+    def _name_features(cls, terms: dict[str, Term], info: ValidationInfo) -> dict[str, Term]:
+        known = {*Features._fields, *_graph_names(info.data.get("graph_encoder"))}
+        if unknown := sorted(terms.keys() - known):
             raise ValueError(f"this release has no feature {unknown[0]!r}; fit the model again")
         return terms
 
@@ -87,14 +110,19 @@ class RewardModel(_Stored):
     def scores(self, window: Window) -> dict[str, float]:
         """R_theta of each candidate, in roster order. Equal features give equal scores exactly."""
         seen = window if self.argument_features else without_roles(window)
-        phis = roster_features(seen, self.aligner)
-        return dict(zip(window.trajectories, map(self._score, phis), strict=True))
+        described = describe_roster(seen, self.aligner, self.graph_encoder)
+        return dict(zip(window.trajectories, map(self._score, described), strict=True))
 
-    def _score(self, phi: Features) -> float:
+    def _score(self, described: Description) -> float:
+        phi = described.phi._asdict()
+        phi.update(zip(_graph_names(self.graph_encoder), described.graph, strict=True))
         return fsum(
-            term.theta * (getattr(phi, name) - term.mean) / term.scale
-            for name, term in self.terms.items()
+            term.theta * (phi[name] - term.mean) / term.scale for name, term in self.terms.items()
         )
+
+
+def _graph_names(encoder: GraphEncoder | None) -> list[str]:
+    return encoder.feature_names if encoder else []
 
 
 def fit_reward_model(
@@ -106,6 +134,10 @@ def fit_reward_model(
     """Only the labels of `windows` are read. One with no positive counts in the scaling alone."""
     if not settings.argument_features:
         windows = [without_roles(window) for window in windows]
+    encoder = None
+    if settings.graph_features:
+        ordered = settings.precedence_features
+        encoder = fit_graph_encoder(windows, settings.graph_encoder, seed, ordered=ordered)
     sets = [
         comparison_set(
             window,
@@ -114,6 +146,7 @@ def fit_reward_model(
             perturbations=settings.perturbations,
             hard_negatives=settings.hard_negatives,
             rng=Random(ascii((seed, window.window_id))),
+            encoder=encoder,
         )
         for window in windows
     ]
@@ -135,12 +168,16 @@ def fit_reward_model(
         method="trust-exact",
         options={"gtol": 1e-6},
     ).x
+    names += _graph_names(encoder)
     terms = {
         name: Term(theta=theta, mean=mean, scale=scale)
         for name, theta, mean, scale in zip(names, theta_F, mean_F, scale_F, strict=True)
     }
     return RewardModel(
-        aligner=settings.aligner, argument_features=settings.argument_features, terms=terms
+        aligner=settings.aligner,
+        argument_features=settings.argument_features,
+        graph_encoder=encoder,
+        terms=terms,
     )
 
 

@@ -48,7 +48,12 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("settings", [{}, {"format": "json"}, {"reward_verifier": "b"}], ids=str)
+WITH_GRAPHS = {"reward_model": {"graph_features": True, "graph_encoder": {"steps": 20}}}
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"format": "json"}, {"reward_verifier": "b"}, WITH_GRAPHS], ids=str
+)
 def test_only_train_labels_change_anything(folder, tmp_path, settings):
     original = everything_seen(folder, **settings)
     wrong = relabelled(folder, tmp_path / "wrong", dev=True, test=True)

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 from hypothesis import given, settings
 
+from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.ranking.aligner import AlignerSettings
 from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.metrics import window_metrics
@@ -173,3 +174,9 @@ def test_without_a_labelled_train_split_the_model_is_label_free(data, lacking, c
     model = reward_model_for(without, RewardModelSettings(), seed=0)
     assert model.scores(TRIO) == {"a": 2.0, "b": 0.2, "c": 0.4}
     assert "No labelled train split" in caplog.text
+
+
+@pytest.mark.parametrize(("key", "value"), [("argument_features", False), ("graph_features", True)])
+def test_a_label_free_model_refuses_the_features_that_it_cannot_choose(data, key, value):
+    with pytest.raises(InputError, match=f"task.reward_model.{key}: this needs a fitted model"):
+        reward_model_for(replace(data, labels={}), RewardModelSettings(**{key: value}), seed=0)
