@@ -36,7 +36,7 @@ async def learn(run: Run, team: Team) -> None:
 async def test(run: Run, team: Team) -> Summary:
     adapters = {SFT: Adapter.read(run.folder.sft_adapter)}
     if run.best is not None:
-        adapters[run.job.task.method] = run.best
+        adapters[run.job.method] = run.best
     run.folder.write_adapter(run.folder.adapter, run.best or adapters[SFT], run.job.model)
 
     log.info("Scoring the test split")

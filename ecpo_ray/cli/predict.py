@@ -34,8 +34,17 @@ def predict(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="rm-align, rm-det or rm-cycle; on HotpotQA overlap, two-hop-search, gold-oracle.",
+            help="rm-align, rm-det, rm-cycle or post-hoc; on HotpotQA overlap, two-hop-search or "
+            "gold-oracle.",
         ),
+    ] = None,
+    best_of: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="N", help="With --run: the reward model's pick of N samples."),
+    ] = None,
+    lists: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With post-hoc: the predictions whose rankings to keep."),
     ] = None,
 ) -> None:
     """Write a line a window, for `ecpo evaluate`. It needs no labels and no Ray."""
@@ -44,24 +53,34 @@ def predict(
     from ecpo_ray.runs.folder import RunFolder
     from ecpo_ray.runs.recipe import DEFAULT_SEED
     from ecpo_ray.runs.stored_policy import by_policy, policy_recipe, reading_policy
+    from ecpo_ray.tasks.ranking.controls import post_hoc_of_file
     from ecpo_ray.tasks.ranking.methods import by_method
 
     if out.is_dir():
         raise InputError("this is a folder; name a file to write", out)
     check_overrides(overrides or [], decodes=run is not None)
+    if best_of is not None and run is None:
+        raise InputError("--best-of samples from a policy; give --run, or leave it out")
+    if (method == "post-hoc") != (lists is not None):
+        raise InputError("--method post-hoc and --lists FILE need each other; give both or neither")
     if run is not None and method is None:
         folder = RunFolder(run)
         with reading_policy(folder), fetched(data) as local:
             recipe = policy_recipe(folder, overrides or [])
             task = recipe.task.kind(recipe.task.settings, local)
-            predictions = by_policy(folder, recipe, task, split)
+            predictions = by_policy(folder, recipe, task, split, best_of)
     elif method is not None and run is None:
         with fetched(data) as local:
-            predictions = by_method(method, local, split, DEFAULT_SEED)
+            if lists is None:
+                predictions = by_method(method, local, split, DEFAULT_SEED)
+            else:
+                predictions = post_hoc_of_file(lists, local, split)
     else:
         raise InputError("give one of --run RUN and --method NAME")
     write_json_lines(out, predictions)
     print(f"Wrote {len(predictions)} predictions to {out}")
+    if best_of:
+        print(f"Each took {best_of} samples. The reward model chose among them, and no verifier.")
 
 
 def check_overrides(overrides: Sequence[str], decodes: bool) -> None:

@@ -1,4 +1,4 @@
-"""Greedy predictions from a policy: one decode an example, with no retry and no repair."""
+"""Predictions from a policy: one decode for each posed prompt, with no retry and no repair."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ecpo_ray.policy.adapters import Adapter
-from ecpo_ray.policy.distribution import GREEDY
+from ecpo_ray.policy.distribution import GREEDY, Decoding
 from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
 from ecpo_ray.runs.problems import Posed
 from ecpo_ray.runs.recipe import Recipe
@@ -26,17 +26,24 @@ Answers = Callable[[Sequence[Sequence[Request]]], Awaitable[list[str]]]
 async def predict(
     task: Task[Any], posed: Sequence[Posed], recipe: Recipe, answers: Answers
 ) -> list[Prediction]:
+    """An example that was posed to several members has theirs one after another."""
     # As many completions a call as in training, and of like length, so that little is padding.
     size = recipe.generators.groups_per_call * recipe.rl.group_size
-    order = sorted(range(len(posed)), key=lambda n: len(posed[n].prompts[0]))
-    requests = [posed[n].requests()[0] for n in order]
+    asked = [(one.problem, request) for one in posed for request in one.requests()]
+    order = sorted(range(len(asked)), key=lambda n: len(asked[n][1].prompt))
+    requests = [asked[n][1] for n in order]
     calls = [requests[first : first + size] for first in range(0, len(requests), size)]
     answered = dict(zip(order, await answers(calls), strict=True))
-    return [task.prediction(one.problem, answered[n]) for n, one in enumerate(posed)]
+    return [task.prediction(problem, answered[n]) for n, (problem, _) in enumerate(asked)]
 
 
 def predict_here(
-    task: Task[Any], posed: Sequence[Posed], recipe: Recipe, spec: SamplerSpec, adapter: Adapter
+    task: Task[Any],
+    posed: Sequence[Posed],
+    recipe: Recipe,
+    spec: SamplerSpec,
+    adapter: Adapter,
+    decoding: Decoding = GREEDY,
 ) -> list[Prediction]:
     """In this process, with no Ray: on the run's device and sampler if this machine has them."""
     no_gpu = spec.device == "cuda" and not torch.cuda.is_available()
@@ -47,7 +54,7 @@ def predict_here(
     async def answers(calls: Sequence[Sequence[Request]]) -> list[str]:
         with closing(open_sampler(spec)) as sampler:
             await sampler.load(adapter)
-            replies = await asyncio.gather(*(sampler.sample(call, GREEDY) for call in calls))
+            replies = await asyncio.gather(*(sampler.sample(call, decoding) for call in calls))
         return [member.answer for reply in replies for member in reply.members]
 
     return asyncio.run(predict(task, posed, recipe, answers))

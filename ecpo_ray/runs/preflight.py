@@ -54,6 +54,11 @@ class Job:
     survey: Survey
 
     @property
+    def method(self) -> str:
+        """What the results call the policy after RL."""
+        return overlay.title if (overlay := self.recipe.overlay) else self.task.method
+
+    @property
     def sft_steps(self) -> int:
         sft = self.recipe.sft
         by_epochs = math.ceil(sft.epochs * len(self.train) / sft.batch_size)

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from ecpo_ray.policy.settings import TINY, Device, LearnerSettings, ModelSettings
 from ecpo_ray.rl.settings import RLSettings, SFTSettings
+from ecpo_ray.runs.overlays import overlays_of
 from ecpo_ray.runs.pool_settings import (
     FaultSettings,
     GeneratorSettings,
@@ -15,7 +16,7 @@ from ecpo_ray.runs.pool_settings import (
     VerifierPoolSettings,
 )
 from ecpo_ray.settings import Location, Settings
-from ecpo_ray.tasks.protocol import Task
+from ecpo_ray.tasks.protocol import Overlay, Task
 from ecpo_ray.tasks.registry import task_class
 
 DEFAULT_SEED = 42
@@ -85,6 +86,8 @@ class Recipe(Settings):
     device: Device = "cpu"
     """Where generators and learner ranks compute."""
     task: TaskChoice = TaskChoice.model_construct()
+    method: str | None = None
+    """A [baseline or ablation](baselines.md), such as `sft` or `grpo`. It sets other keys."""
     model: ModelChoice
     sft: SFTSettings = SFTSettings()
     rl: RLSettings = RLSettings()
@@ -98,6 +101,18 @@ class Recipe(Settings):
     timeouts: TimeoutSettings = TimeoutSettings()
     faults: FaultSettings = FaultSettings()
     wandb: WandbSettings = WandbSettings()
+
+    @field_validator("method")
+    @classmethod
+    def _is_the_tasks(cls, method: str | None, info: ValidationInfo) -> str | None:
+        known = overlays_of(info.data.get("task", TaskChoice()).kind)
+        if method is not None and method not in known:
+            raise ValueError(f"the task has no method {method!r}; use one of {', '.join(known)}")
+        return method
+
+    @property
+    def overlay(self) -> Overlay | None:
+        return overlays_of(self.task.kind)[self.method] if self.method else None
 
     @model_validator(mode="after")
     def _trains_something(self) -> Self:

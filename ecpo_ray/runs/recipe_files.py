@@ -18,6 +18,7 @@ import ecpo_ray
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_text
 from ecpo_ray.runs.folder import MARKER
+from ecpo_ray.runs.overlays import conflicts
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.uris import redacted
 
@@ -68,9 +69,23 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> tuple[Recipe, Recip
     values, lines = _read(path)
     values.setdefault("run_dir", str(Path("runs", path.name.partition(".")[0])))
     source = RecipeSource(path, lines, [_override(values, word) for word in overrides])
+    recipe = _recipe(values, source)
+    if (method := recipe.method) and (overlay := recipe.overlay):
+        # A method on the command line overrules the file, but nothing that was written beside it.
+        beside = source.overridden if "method" in source.overridden else source
+        for key, value in overlay.sets.items():
+            if key not in beside:
+                _set(values, key, value)
+        recipe = _recipe(values, source)
+        for key, problem in conflicts(recipe.resolved(), method, overlay):
+            raise source.error(key, problem)
+    return recipe, source
+
+
+def _recipe(values: dict[str, Any], source: RecipeSource) -> Recipe:
     recipe = _validate(Recipe, values, source)
     _validate(recipe.task.kind.settings_class, recipe.task.model_extra or {}, source, "task.")
-    return recipe, source
+    return recipe
 
 
 def dump_recipe(recipe: Recipe) -> str:
@@ -139,14 +154,18 @@ def _override(values: dict[str, Any], word: str) -> str:
     if not (key and equals) or "://" in key:
         problem = f"{redacted(word)!r} is no setting; write key=value, as rl.steps=20"
         raise InputError(problem, _COMMAND_LINE)
+    _set(values, key, _value(key, text))
+    return key
+
+
+def _set(values: dict[str, Any], key: str, value: object) -> None:
     # A label's name may have dots of its own, as ray.io/accelerator-type does.
     *sections, name = key.split(".", 2 if ".node_labels." in key else -1)
     for section in sections:
         inner = values.get(section)
         # Copied, because YAML's aliases let two sections be one object.
         values[section] = values = dict(inner) if isinstance(inner, dict) else {}
-    values[name] = _value(key, text)
-    return key
+    values[name] = value
 
 
 def _value(key: str, text: str) -> object:

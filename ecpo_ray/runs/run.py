@@ -182,7 +182,7 @@ class Run:
         shipped = list(policies)[-1]
         selected = progress.best.step if progress.best else 0
         self._sinks.log("test", selected, test[shipped])
-        dev = {SFT: progress.start_score, task.method: progress.best and progress.best.score}
+        dev = {SFT: progress.start_score, job.method: progress.best and progress.best.score}
         self.lap("test")
         summary = Summary(
             provenance=task.provenance,
@@ -199,7 +199,7 @@ class Run:
             seconds={name: round(seconds, 1) for name, seconds in progress.seconds.items()},
             showcase=task.showcase(policies[shipped]),
         )
-        if summary.dev.get(task.method, float("inf")) < summary.dev[SFT]:
+        if summary.dev.get(job.method, float("inf")) < summary.dev[SFT]:
             start = self.folder.shown(self.folder.sft_adapter)
             log.warning("warning: on dev, %s is better than any RL step", start)
         self.folder.write(self.folder.summary, f"{summary.model_dump_json(indent=2)}\n".encode())

@@ -3,21 +3,25 @@
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_text
 from ecpo_ray.policy.adapters import WEIGHTS_FILE, Adapter
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.runs.recipe_files import load_recipe
-from ecpo_ray.tasks.protocol import Prediction, Task
+from ecpo_ray.tasks.protocol import Chooser, Prediction, Task
 
 log = logging.getLogger(__name__)
 
 
 def reading_policy(folder: RunFolder) -> AbstractContextManager[None]:
     """The two functions below work inside this."""
-    return folder.reading(folder.recipe, folder.adapter, folder.base, folder.model_commit)
+    return folder.reading(
+        folder.recipe, folder.adapter, folder.base, folder.model_commit, folder.reward_model
+    )
 
 
 def policy_recipe(folder: RunFolder, overrides: Sequence[str]) -> Recipe:
@@ -27,11 +31,14 @@ def policy_recipe(folder: RunFolder, overrides: Sequence[str]) -> Recipe:
 
 
 def by_policy(
-    folder: RunFolder, recipe: Recipe, task: Task[Any], split: str
+    folder: RunFolder, recipe: Recipe, task: Task[Any], split: str, best_of: int | None = None
 ) -> Sequence[Prediction]:
+    """Greedy, or else the task's choice among `best_of` answers that are sampled as in RL."""
     examples = task.examples(split)
+    choose = _chooser(folder, task) if best_of else None
 
     # These import torch, which an unknown split should not have to wait for.
+    from ecpo_ray.policy.distribution import Decoding
     from ecpo_ray.runs.launch import sampler_spec
     from ecpo_ray.runs.model_checks import check_policy
     from ecpo_ray.runs.predicting import predict_here
@@ -46,4 +53,15 @@ def by_policy(
     posed = [problems.held_out(example) for example in examples]
     if trimmed := sum(one.problem.trimmed for one in posed):
         log.warning("%d of %d prompts were trimmed to fit", trimmed, len(posed))
-    return predict_here(task, posed, recipe, sampler_spec(recipe, model), adapter)
+    spec = sampler_spec(recipe, model)
+    if not (choose and best_of):
+        return predict_here(task, posed, recipe, spec, adapter)
+    groups = [replace(one, prompts=[one.prompts[0]] * best_of) for one in posed]
+    decoding = Decoding(recipe.rl.temperature, recipe.rl.top_p)
+    samples = predict_here(task, groups, recipe, spec, adapter, decoding)
+    return [choose(samples[n : n + best_of]) for n in range(0, len(samples), best_of)]
+
+
+def _chooser(folder: RunFolder, task: Task[Any]) -> Chooser:
+    task.restore(read_text(folder.reward_model))
+    return task.chooser()

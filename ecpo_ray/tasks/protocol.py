@@ -58,9 +58,27 @@ Scorer = Callable[[Context, Sequence[str], Verdict], Components]
 """Adds the components that need a learned model. It must pickle."""
 
 
+Chooser = Callable[[Sequence[Prediction]], Prediction]
+"""Picks one of several predictions for an example, without its label."""
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """A method that differs from the task's own only in some keys of the recipe."""
+
+    title: str
+    """What the results call its policy."""
+    sets: Mapping[str, object]
+    """Values, by dotted key."""
+    needs: Sequence[str] = ()
+    """Keys that must not be zero, or it would be another method."""
+
+
 class Task(ABC, Generic[Context]):
     settings_class: ClassVar[type[Settings]] = Settings
     """The keys under `task` in a recipe, apart from `name`."""
+    overlays: ClassVar[Mapping[str, Overlay]] = {}
+    """Baselines and ablations, by the name that a recipe's `method` gives."""
 
     method: str = "RL"
     """What the results call the trained policy."""
@@ -115,6 +133,10 @@ class Task(ABC, Generic[Context]):
 
     @abstractmethod
     def evaluate(self, split: str, predictions: Sequence[Prediction]) -> Mapping[str, float]: ...
+
+    def chooser(self) -> Chooser:
+        """For best-of-N. It may use what `restore` brought back."""
+        raise InputError("this task has no reward model to choose with; leave out --best-of")
 
     def baselines(self, split: str) -> Mapping[str, Sequence[Prediction]]:
         """Methods without a policy, to show beside it."""

@@ -14,7 +14,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from benchmarks.demo import random_ranking
 from ecpo_ray.cli.audit import audit
 from ecpo_ray.runs.folder import RunFolder
+from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.metrics import METRICS
+from ecpo_ray.tasks.ranking.reward import list_utility
+from ecpo_ray.tasks.ranking.reward_model import RewardModel
 from tests.cli.commands import ecpo
 from tests.handwritten import contents, handwritten, save
 
@@ -99,6 +102,34 @@ def test_predict_and_evaluate_reproduce_the_runs_table(smoke, tmp_path, method):
     assert lines_of(out) == lines_of(smoke.run / "predictions" / f"test-{method.lower()}.jsonl")
     scores = json.loads(ecpo("evaluate", *split, "--predictions", out, "--json").stdout)
     assert scores.items() >= smoke.summary["test"][method].items()
+
+
+def test_best_of_eight_samples_beats_the_greedy_answer_by_the_reward_model(smoke, tmp_path):
+    out, data = tmp_path / "out.jsonl", smoke.run / "data"
+    split = ["--data", data, "--split", "test"]
+    done = ecpo("predict", *split, "--run", smoke.run, "--best-of", "8", "--out", out)
+    assert "Each took 8 samples" in done.stdout
+    model = RewardModel.model_validate_json((smoke.run / "reward_model.json").read_text())
+    windows = load_dataset(data).split("test")
+
+    def utility(path):
+        pairs = zip(windows, lines_of(path), strict=True)
+        return sum(list_utility(model.scores(w), line["topk"], 0.9) for w, line in pairs)
+
+    assert utility(out) > utility(smoke.run / "predictions" / "test-ecpo.jsonl")
+
+
+@pytest.mark.slow
+def test_a_baseline_trains_from_the_same_start_and_is_compared_under_its_name(smoke, tmp_path):
+    start = [f"model.init_adapter={smoke.run / 'sft_adapter'}", "sft.steps=0", "rl.steps=2"]
+    start += [f"data={smoke.run / 'data'}", f"model.name={smoke.run / 'base'}"]
+    ecpo("train", "smoke", "method=grpo-cert", f"run_dir={tmp_path}", *start)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["test"]["SFT"] == smoke.summary["test"]["SFT"]
+    for line in lines_of(tmp_path / "metrics.jsonl", "rl"):
+        terms = line["reward/rank"] + (line["reward/format"] + line["reward/cert"]) / 2
+        assert line["reward"] == pytest.approx(terms)
+    assert "GRPO+Cert" in ecpo("compare", tmp_path).stdout
 
 
 def test_an_audit_of_the_run_has_its_scores_and_asks_the_policy_again(smoke, capsys):

@@ -25,6 +25,8 @@ class RewardSettings(Settings):
     """Weight of the certificate term: the share of steps that valid certificates cover."""
     lambda_cycle: float = Field(1.0, ge=0)
     """Weight of the cycle term: the share of slots recovered from their evidence alone."""
+    lambda_format: float = Field(0.0, ge=0)
+    """Weight of the GRPO baselines' format term: the share of slots with a valid certificate."""
     invalid_penalty: float = Field(2.0, ge=0)
     """Charged once for an output that does not parse, ranks nobody or overruns its valid prefix."""
     missing_penalty: float = Field(2.0, ge=0)
@@ -34,6 +36,14 @@ class RewardSettings(Settings):
     cycle_counts_invalid: bool = False
     """Give cycle credit to invalid certificates too, as the paper's equation 15 does.
     An off-stage citation can then buy the verifier's margin."""
+    cycle_checks_roles: bool = True
+    """With false, the cycle term's verifier takes every required role as supported."""
+
+    def require_effect(self, role_sat_weight: float) -> None:
+        """Raise ValueError if there are no role checks to turn off."""
+        if not (self.cycle_checks_roles or (role_sat_weight and self.lambda_cycle)):
+            problem = "no cycle term here weighs roles, so reward.cycle_checks_roles has no effect"
+            raise ValueError(f"{problem}; leave it out")
 
     @property
     def weights(self) -> dict[str, float]:
@@ -42,6 +52,7 @@ class RewardSettings(Settings):
             "rank": self.lambda_rank,
             "cert": self.lambda_cert,
             "cycle": self.lambda_cycle,
+            **({"format": self.lambda_format} if self.lambda_format else {}),
             "invalid": -self.invalid_penalty,
             "missing": -self.missing_penalty,
         }
@@ -57,6 +68,7 @@ class EvidenceReward:
     invalid: int
     missing: int
     feasible: bool
+    format: float = 0.0
 
 
 def evidence_rewards(
@@ -66,6 +78,9 @@ def evidence_rewards(
     settings: RewardSettings,
 ) -> list[EvidenceReward]:
     """ECPO eq. 14 and 15 and the penalties, for a group. None is text that did not parse."""
+    if not settings.cycle_checks_roles:
+        threshold = max(0.0, verifier.threshold - verifier.role_sat_weight)
+        verifier = verifier.model_copy(update={"role_sat_weight": 0.0, "threshold": threshold})
     verify = cache(Verifier(window, verifier).verify)  # members of a group share many bundles
     place = {candidate: c for c, candidate in enumerate(window.trajectories)}
 
@@ -86,27 +101,26 @@ def evidence_rewards(
             invalid=int(not checked.prefix or checked.overruns),
             missing=window.k - len(checked.prefix),
             feasible=checked.feasible,
+            format=sum(checked.valid) / window.k,
         )
 
     return [reward(answer) for answer in answers]
 
 
+def list_utility(scores: Mapping[str, float], prefix: Sequence[str], gamma: float) -> float:
+    """ECPO eq. 12. Scores are shifted to a minimum of zero, so leaving one out never pays."""
+    lowest = min(scores.values())
+    return sum(gamma**j * (scores[name] - lowest) for j, name in enumerate(prefix))
+
+
 def rank_rewards(
     scores: Mapping[str, float], prefixes: Sequence[tuple[str, ...]], settings: RewardSettings
 ) -> NDArray[np.float64]:
-    """ECPO eq. 12 and 13 for a group, given R_theta of the whole roster.
+    """ECPO eq. 13 for a group, given R_theta of the whole roster.
 
-    Scores are shifted to a minimum of zero, so that leaving a candidate out never pays. Outputs
-    that rank nobody get zero and stay out of the statistics. A tied group gives exact zeros.
+    Outputs that rank nobody get zero and stay out of the statistics. A tied group gives zeros.
     """
-    lowest = min(scores.values())
-    utility_G = np.array(
-        [
-            sum(settings.gamma**j * (scores[name] - lowest) for j, name in enumerate(prefix))
-            for prefix in prefixes
-        ],
-        dtype=np.float64,
-    )
+    utility_G = np.array([list_utility(scores, p, settings.gamma) for p in prefixes], np.float64)
     ranks_G = np.array([bool(prefix) for prefix in prefixes], dtype=bool)
     rewards_G = np.zeros_like(utility_G)
     utility = utility_G[ranks_G]

@@ -3,36 +3,40 @@
 import json
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
-
-from pydantic import ValidationInfo, field_validator
+from typing import Self
 
 from ecpo_ray.errors import InputError
-from ecpo_ray.settings import Settings
-from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Prompt, Task, Verdict
+from ecpo_ray.tasks.protocol import (
+    Chooser,
+    Fits,
+    Prediction,
+    Problem,
+    Prompt,
+    Task,
+)
 from ecpo_ray.tasks.ranking import pseudo_experts
+from ecpo_ray.tasks.ranking.baselines import WITH_A_REWARD_MODEL
+from ecpo_ray.tasks.ranking.controls import best_of
 from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.evaluation import evaluate
 from ecpo_ray.tasks.ranking.hotpot.skeleton import is_two_hop
+from ecpo_ray.tasks.ranking.judges import FORMATS, LabelScorer, RankingScorer, RankingVerifier
 from ecpo_ray.tasks.ranking.prompts.deal import Deal, deal
-from ecpo_ray.tasks.ranking.prompts.formats import OutputFormat
-from ecpo_ray.tasks.ranking.prompts.paper_json import JsonFormat
-from ecpo_ray.tasks.ranking.prompts.pointer import PointerFormat
 from ecpo_ray.tasks.ranking.prompts.trimming import Shown, trim
 from ecpo_ray.tasks.ranking.rankers import RANKERS, reward_model_for, rm_align
-from ecpo_ray.tasks.ranking.reward import RewardSettings, evidence_rewards, rank_rewards
-from ecpo_ray.tasks.ranking.reward_model import RewardModel, RewardModelSettings
+from ecpo_ray.tasks.ranking.reward_model import RewardModel
+from ecpo_ray.tasks.ranking.settings import RankingSettings
 from ecpo_ray.tasks.ranking.showcase import showcase
-from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
+from ecpo_ray.tasks.ranking.synthetic import write_synthetic
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 from ecpo_ray.tasks.ranking.verifier_b import VerifierBSettings
-from ecpo_ray.tasks.ranking.verifiers import OF_ANY_VERIFIER, verifier_beside
+from ecpo_ray.tasks.ranking.verifiers import verifier_beside
 from ecpo_ray.tasks.ranking.window import Window
 
-_FORMATS: Mapping[str, OutputFormat] = {"pointer": PointerFormat(), "json": JsonFormat()}
+__all__ = ["RankingScorer", "RankingSettings", "RankingTask", "RankingVerifier"]
 
 _FITTED_TO_PSEUDO_EXPERTS = (
     " Train has no positive, so the reward model learnt from pseudo-experts."
@@ -41,69 +45,15 @@ _NOT_FITTED = " Train has no positive, so candidates are scored by their alignme
 _SCORED_WITHOUT_LABELS = f" Dev and test have no labels: {pseudo_experts.PSEUDO_METRICS}"
 
 
-class RankingSettings(Settings):
-    format: Literal["pointer", "json"] = "pointer"
-    """What the policy writes: a short line a rank, or the paper's JSON."""
-    constrained: bool = False
-    """Decode under a grammar of the format and of the window's own names."""
-    reward: RewardSettings = RewardSettings()
-    reward_model: RewardModelSettings = RewardModelSettings()
-    reward_verifier: Literal["a", "b"] = "a"
-    """The verifier that gives the reward, selects the adapter and scores the run's summary.
-    With `b`, which is calibrated on the train split, the policy is the paper's ECPO-B."""
-    verifier: VerifierSettings = VerifierSettings()
-    synthetic: SyntheticSettings | None = None
-    """The corpus to generate when the recipe names no `data`."""
-
-    @field_validator("verifier")
-    @classmethod
-    def _has_effect(cls, verifier: VerifierSettings, info: ValidationInfo) -> VerifierSettings:
-        changed = verifier.model_dump(exclude_defaults=True, exclude=OF_ANY_VERIFIER)
-        if changed and info.data.get("reward_verifier") == "b":
-            problem = f"{next(iter(changed))} is Verifier-A's, and reward_verifier is b"
-            raise ValueError(f"{problem}; leave out one of the two")
-        return verifier
-
-
-@dataclass(frozen=True)
-class RankingVerifier:
-    settings: RankingSettings
-
-    def __call__(self, dealt: Deal, texts: Sequence[str]) -> Verdict:
-        settings = self.settings
-        # One at a time: a whole group's parsed objects would keep the garbage collector busy.
-        answers = (_FORMATS[settings.format].read(dealt, text) for text in texts)
-        earned = evidence_rewards(dealt.window, answers, settings.verifier, settings.reward)
-        return Verdict(
-            rewards={
-                "cert": [reward.cert for reward in earned],
-                "cycle": [reward.cycle for reward in earned],
-                "invalid": [reward.invalid for reward in earned],
-                "missing": [reward.missing for reward in earned],
-            },
-            valid=[reward.feasible for reward in earned],
-            findings=[reward.prefix for reward in earned],
-        )
-
-
-@dataclass(frozen=True)
-class RankingScorer:
-    model: RewardModel
-    settings: RewardSettings
-
-    def __call__(self, dealt: Deal, texts: Sequence[str], verdict: Verdict) -> Components:
-        scores = self.model.scores(dealt.window)
-        return {"rank": rank_rewards(scores, verdict.findings, self.settings).tolist()}
-
-
 class RankingTask(Task[Deal]):
     settings_class = RankingSettings
+    overlays = WITH_A_REWARD_MODEL
     method = "ECPO"
     selection_metric = "vcert_ndcg"
 
     def __init__(self, settings: RankingSettings, data: Path) -> None:
         self._settings = settings
-        self._format = _FORMATS[settings.format]
+        self._format = FORMATS[settings.format]
         self._data = load_dataset(data)
         if is_two_hop(self._data):
             problem = "this task's prompts would leave out the questions; set task.name=hotpotqa"
@@ -148,6 +98,11 @@ class RankingTask(Task[Deal]):
         for window_id in (*self.examples("dev"), *self.examples("test")):
             if not self._unlabelled:
                 self._data.positives(window_id)
+        if self._settings.rank_signal == "labels":
+            if pseudo_experts.lacks_train_positives(self._data):
+                problem = "train has no positive to reward; label it, or use the reward model"
+                raise InputError(problem, field="task.rank_signal")
+            self.scorer()  # which refuses a train window without a label
 
     def fit(self, seed: int) -> str:
         data, settings = self._data, self._settings.reward_model
@@ -199,7 +154,9 @@ class RankingTask(Task[Deal]):
     def verifier(self) -> RankingVerifier:
         return RankingVerifier(self._settings.model_copy(update={"verifier": self._verifier}))
 
-    def scorer(self) -> RankingScorer:
+    def scorer(self) -> RankingScorer | LabelScorer:
+        if self._settings.rank_signal == "labels":
+            return LabelScorer.of_train(self._data, self._settings.reward)
         return RankingScorer(self._model, self._settings.reward)
 
     def prediction(self, problem: Problem[Deal], answer: str) -> Prediction:
@@ -213,6 +170,13 @@ class RankingTask(Task[Deal]):
         data = pseudo_experts.with_pseudo_experts(self._data, split, self._model.aligner)
         means = evaluate(data, split, answers, self._verifier).means
         return pseudo_experts.against_pseudo_experts(means)
+
+    def chooser(self) -> Chooser:
+        def choose(samples: Sequence[Prediction]) -> Prediction:
+            window = self._data.windows[samples[0]["window_id"]]
+            return best_of(window, samples, self._model.scores(window), self._settings.reward.gamma)
+
+        return choose
 
     def baselines(self, split: str) -> Mapping[str, Sequence[Prediction]]:
         windows = self._data.split(split)

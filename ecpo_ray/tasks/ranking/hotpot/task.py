@@ -1,13 +1,17 @@
 """HotpotQA as a Task. It is the ranking task with another prompt, teacher and rank term."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
 
 from ecpo_ray.settings import Settings
-from ecpo_ray.tasks.protocol import Components, Fits, Prediction, Problem, Task, Verdict
+from ecpo_ray.tasks.protocol import Fits, Prediction, Problem, Task
 from ecpo_ray.tasks.ranking import layout
+from ecpo_ray.tasks.ranking.baselines import OF_THE_WEIGHTS
 from ecpo_ray.tasks.ranking.dataset import RankingData, load_dataset
 from ecpo_ray.tasks.ranking.evaluation import evaluate
 from ecpo_ray.tasks.ranking.hotpot.context import Context
@@ -15,11 +19,12 @@ from ecpo_ray.tasks.ranking.hotpot.evaluation import TwoHopSettings, evaluate_tw
 from ecpo_ray.tasks.ranking.hotpot.prompt import pose
 from ecpo_ray.tasks.ranking.hotpot.rankers import RANKERS, Oracle, rank_split
 from ecpo_ray.tasks.ranking.hotpot.skeleton import require_two_hop
+from ecpo_ray.tasks.ranking.judges import LabelScorer, RankingVerifier
 from ecpo_ray.tasks.ranking.prompts.deal import Deal
 from ecpo_ray.tasks.ranking.prompts.pointer import PointerFormat
-from ecpo_ray.tasks.ranking.reward import RewardSettings, rank_rewards
+from ecpo_ray.tasks.ranking.reward import RewardSettings
+from ecpo_ray.tasks.ranking.settings import RankingSettings
 from ecpo_ray.tasks.ranking.showcase import showcase
-from ecpo_ray.tasks.ranking.task import RankingSettings, RankingVerifier
 from ecpo_ray.tasks.ranking.verifier import VerifierSettings
 
 _FORMAT = PointerFormat()
@@ -35,19 +40,10 @@ class HotpotSettings(Settings):
     reward: RewardSettings = RewardSettings()
     verifier: VerifierSettings = VerifierSettings()
 
-
-@dataclass(frozen=True)
-class LabelScorer:
-    """The label stands in for R_theta, whose features cannot read a question."""
-
-    positives: Mapping[str, frozenset[str]]
-    """Of the train split alone."""
-    settings: RewardSettings
-
-    def __call__(self, dealt: Deal, texts: Sequence[str], verdict: Verdict) -> Components:
-        positives = self.positives.get(dealt.window.window_id, frozenset())
-        scores = {candidate: float(candidate in positives) for candidate in dealt.window.roster}
-        return {"rank": rank_rewards(scores, verdict.findings, self.settings).tolist()}
+    @model_validator(mode="after")
+    def _roles_were_checked(self) -> Self:
+        self.reward.require_effect(self.verifier.role_sat_weight)
+        return self
 
 
 def digest_with_gold(data: RankingData) -> str:
@@ -58,6 +54,7 @@ def digest_with_gold(data: RankingData) -> str:
 
 class HotpotTask(Task[Deal]):
     settings_class = HotpotSettings
+    overlays = OF_THE_WEIGHTS
     method = "ECPO"
     selection_metric = "vcert_ndcg"
 
@@ -98,8 +95,8 @@ class HotpotTask(Task[Deal]):
         return RankingVerifier(RankingSettings(reward=settings.reward, verifier=settings.verifier))
 
     def scorer(self) -> LabelScorer:
-        train = {name: self._data.positives(name) for name in self.examples("train")}
-        return LabelScorer(train, self._settings.reward)
+        """R_theta's features cannot read a question."""
+        return LabelScorer.of_train(self._data, self._settings.reward)
 
     def prediction(self, problem: Problem[Deal], answer: str) -> Prediction:
         return _FORMAT.read(problem.context, answer)
