@@ -39,7 +39,7 @@ def audit(
     ] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Score a ranker under both verifiers, with counterfactuals, controls, oracles and errors."""
+    """Score a ranker under each verifier, with counterfactuals, controls, oracles and errors."""
     from ecpo_ray.runs.fetching import fetched
     from ecpo_ray.runs.recipe import DEFAULT_SEED
     from ecpo_ray.tasks.ranking.audit import auditing
@@ -69,12 +69,12 @@ def _ranker(method: str, model: "RewardModel") -> "Subject":
     from ecpo_ray.tasks.ranking.audit.auditing import Subject
     from ecpo_ray.tasks.ranking.rankers import ranker_named, rm_cycle
     from ecpo_ray.tasks.ranking.verifier import VerifierSettings
-    from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
+    from ecpo_ray.tasks.ranking.verifiers import LETTERS
 
     ranker = ranker_named(method)
     return Subject(
         lambda windows: {w.window_id: ranker(w, model, VerifierSettings()) for w in windows},
-        held_out={letter: not (letter == "a" and ranker is rm_cycle) for letter in VERIFIERS},
+        held_out={letter: not (letter == "a" and ranker is rm_cycle) for letter in LETTERS},
         settings={"method": method},
     )
 
@@ -127,7 +127,7 @@ def _held_out(run: str) -> dict[str, bool]:
     from ecpo_ray.runs.folder import RunFolder
     from ecpo_ray.runs.recipe_files import load_recipe
     from ecpo_ray.tasks.ranking.task import RankingSettings, RankingTask
-    from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
+    from ecpo_ray.tasks.ranking.verifiers import LETTERS
 
     folder = RunFolder(run)
     with folder.reading(folder.recipe):
@@ -137,7 +137,7 @@ def _held_out(run: str) -> dict[str, bool]:
     task, settings = recipe.task, recipe.task.settings
     if not (issubclass(task.kind, RankingTask) and isinstance(settings, RankingSettings)):
         raise InputError(f"its task is {task.name}; name a run of the ranking task", str(folder))
-    others = {} if recipe.model.init_adapter else dict.fromkeys(VERIFIERS, True)
+    others = {} if recipe.model.init_adapter else dict.fromkeys(LETTERS, True)
     return others | {settings.reward_verifier: False}
 
 

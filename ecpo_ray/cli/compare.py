@@ -18,7 +18,7 @@ Data = Annotated[
 Split = Annotated[str, typer.Option(metavar="S", help="train, dev, test or all.")]
 Verifiers = Annotated[
     list[str] | None,
-    typer.Option(metavar="a|b", help="The verifier to score with. Repeat it to have both."),
+    typer.Option(metavar="a|b|c", help="The verifier to score with. Repeat it to have several."),
 ]
 Draws = Annotated[int, typer.Option(metavar="N", min=100, max=100_000, help="Bootstrap draws.")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seeds what is drawn.")]

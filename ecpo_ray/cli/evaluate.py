@@ -2,18 +2,16 @@
 
 import json
 import logging
-from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ecpo_ray.errors import InputError
 
-if TYPE_CHECKING:
-    from ecpo_ray.tasks.ranking.verifier import VerifierSettings
-
 log = logging.getLogger(__name__)
+
+_EXAMPLE = "verifier.margin=0.05"
 
 
 def evaluate(
@@ -26,7 +24,7 @@ def evaluate(
     ] = None,
     verifier: Annotated[
         str | None,
-        typer.Option(metavar="a|b|two-hop", help="By default a, or two-hop for HotpotQA."),
+        typer.Option(metavar="a|b|c|two-hop", help="By default a, or two-hop for HotpotQA."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     per_window: Annotated[
@@ -34,6 +32,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score a predictions file on the eleven ranking and evidence metrics."""
+    from ecpo_ray.cli.changes import with_changes
     from ecpo_ray.files import write_json_lines
     from ecpo_ray.reports.tables import metrics_table, verifier_title
     from ecpo_ray.runs.fetching import fetched
@@ -45,23 +44,25 @@ def evaluate(
         evaluate_two_hop,
     )
     from ecpo_ray.tasks.ranking.hotpot.skeleton import is_two_hop
-    from ecpo_ray.tasks.ranking.verifiers import VERIFIERS, verifier_letter
+    from ecpo_ray.tasks.ranking.verifier import AnyVerifier, VerifierSettings
+    from ecpo_ray.tasks.ranking.verifiers import any_verifier_beside, verifier_letter
 
     name = "a" if verifier is None else verifier
     letter = TWO_HOP_NAME if name.lower() == TWO_HOP_NAME else verifier_letter(name)
     if per_window is not None and per_window.resolve() == predictions.resolve():
         raise InputError("--per-window would overwrite the predictions; name another", per_window)
-    changed = _changed_values(changes or [])
+    settings: AnyVerifier
     with fetched(data) as folder:
         dataset = load_dataset(folder)
         answers = evaluation.read_predictions(predictions, dataset)
         if letter == TWO_HOP_NAME or (verifier is None and is_two_hop(dataset)):
             letter, title = TWO_HOP_NAME, "the two-hop evaluator"
-            settings = _with_values(TwoHopSettings(), changed)
-            result = evaluate_two_hop(dataset, split, answers, settings)
+            settings = two_hop = with_changes(TwoHopSettings(), changes or [], _EXAMPLE)
+            result = evaluate_two_hop(dataset, split, answers, two_hop)
         else:
             title = verifier_title(letter)
-            settings = _with_values(VERIFIERS[letter](dataset), changed)
+            ready = any_verifier_beside(VerifierSettings(), letter, dataset)
+            settings = with_changes(ready, changes or [], _EXAMPLE)
             result = evaluation.evaluate(dataset, split, answers, settings)
 
     if per_window is not None:
@@ -84,30 +85,3 @@ def evaluate(
         print(f"Windows: {count}. Missing from the predictions, and scored zero: {result.missing}.")
         print(" ".join(["Scored by", title, *(["with", *changes] if changes else [])]) + ".")
         print(dataset.provenance)
-
-
-def _changed_values(changes: list[str]) -> dict[str, str]:
-    from ecpo_ray.tasks.ranking.verifier import VerifierSettings
-
-    names = {f"verifier.{name}": name for name in VerifierSettings.model_fields}
-    values = {}
-    for change in changes:
-        key, equals, value = change.partition("=")
-        if not equals:
-            raise InputError(f"{change!r} is no setting; write key=value, as verifier.margin=0.05")
-        if key not in names:
-            [nearest] = get_close_matches(key, names, n=1, cutoff=0)
-            raise InputError(f"there is no such setting; did you mean {nearest}?", field=key)
-        values[names[key]] = value
-    return values
-
-
-def _with_values(settings: "VerifierSettings", values: dict[str, str]) -> "VerifierSettings":
-    from pydantic import ValidationError
-
-    try:
-        return settings.model_validate(settings.model_dump() | values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = f"{first['msg'].lower()}, but it is {first['input']!r}"
-        raise InputError(problem, field=f"verifier.{first['loc'][0]}") from None

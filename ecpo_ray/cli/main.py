@@ -10,6 +10,7 @@ from ecpo_ray.cli.bench import bench
 from ecpo_ray.cli.check import check
 from ecpo_ray.cli.compare import compare
 from ecpo_ray.cli.evaluate import evaluate
+from ecpo_ray.cli.extractor import extractor
 from ecpo_ray.cli.predict import predict
 from ecpo_ray.cli.prepare import prepare
 from ecpo_ray.cli.report import report
@@ -27,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(extractor)
 app.command()(prepare)
 app.command()(check)
 app.command()(train)

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from ecpo_ray.tasks.ranking.prepare.pipeline import Preparation
 
 _MAPS = ("--stage-map", "--role-map", "--skeletons", "--preset")
-_CORPUS = (*_MAPS, "--noise", "--predicted-events", "--roster", "--export-textee")
+_MODELS = ("--extractor", "--verifier-c")
+_SOURCES_OF_EVENTS = ("--extractor", "--predicted-events", "--noise", "--events")
+_CORPUS = (*_MAPS, *_MODELS, "--noise", "--predicted-events", "--roster", "--export-textee")
 _FLAGS = {
     "casie": _CORPUS,
     "hotpotqa": (),
@@ -25,6 +27,7 @@ _FLAGS = {
     "wikievents": _CORPUS,
     "documents": (
         *_MAPS,
+        *_MODELS,
         "--events",
         "--predicted-events",
         "--aliases",
@@ -84,6 +87,12 @@ def prepare(
         bool,
         typer.Option("--export-textee", help="Write the documents for an extractor instead."),
     ] = False,
+    extractor: Annotated[
+        Path | None, _file("Predict the events with this model from `ecpo extractor`.", "DIR")
+    ] = None,
+    verifier_c: Annotated[
+        Path | None, _file("Another such model, for Verifier-C to read citations with.", "DIR")
+    ] = None,
 ) -> None:
     """Turn a public corpus, or your own documents, into a data set."""
     if task != "ranking":
@@ -101,6 +110,8 @@ def prepare(
         "--aliases": aliases,
         "--labels": labels,
         "--export-textee": export_textee or None,
+        "--extractor": extractor,
+        "--verifier-c": verifier_c,
     }
     _require_sense(format_name, [flag for flag, value in flags.items() if value is not None])
     if noise is not None and not 0 <= noise < math.inf:
@@ -111,11 +122,13 @@ def prepare(
         return _hotpotqa(source, out, seed)
 
     from ecpo_ray.tasks.ranking.prepare.documents import Annotations, prepare_documents
+    from ecpo_ray.tasks.ranking.prepare.models import Models
     from ecpo_ray.tasks.ranking.prepare.noise import Noise
     from ecpo_ray.tasks.ranking.prepare.pipeline import prepare_ranking
     from ecpo_ray.tasks.ranking.prepare.preset import Overrides
 
     overrides = Overrides(stage_map, role_map, skeletons, preset)
+    models = Models.open(extractor, verifier_c)
     if format_name != "documents":
         done = prepare_ranking(
             format_name,
@@ -127,12 +140,13 @@ def prepare(
             predictions=predicted_events,
             roster=(roster or _Roster.closed).value,
             arguments=arguments,
+            models=models,
         )
         return _show(done, out, "gold events", "give more of the corpus")
-    if (found := events or predicted_events) is None:
-        raise InputError("documents need their events; give --events, or --predicted-events")
-    annotations = Annotations(found, predicted_events is not None, aliases, labels)
-    done = prepare_documents(source, out, seed, overrides, annotations)
+    annotations = Annotations(
+        events or predicted_events, predicted_events is not None, aliases, labels
+    )
+    done = prepare_documents(source, out, seed, overrides, annotations, models)
     return _show(done, out, "events", "that matters only for training")
 
 
@@ -144,8 +158,8 @@ def _require_sense(format_name: str, given: list[str]) -> None:
             raise InputError(f"{flag} does not apply to {format_name}; leave it out")
         if "--export-textee" in given and flag not in ("--export-textee", "--arguments"):
             raise InputError(f"{flag} changes nothing that --export-textee writes; leave it out")
-        if "--predicted-events" in given and flag in ("--noise", "--events"):
-            raise InputError(f"--predicted-events takes the place of {flag}; give only one")
+    if len(sources := [flag for flag in _SOURCES_OF_EVENTS if flag in given]) > 1:
+        raise InputError(f"{sources[0]} takes the place of {sources[1]}; give only one")
 
 
 def _hotpotqa(source: Path, out: Path, seed: int) -> None:

@@ -1,11 +1,19 @@
 """Put overlapping excerpts together again, and keep texts that share a passage in one split."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from scipy.cluster.hierarchy import DisjointSet
 
 Item = TypeVar("Item")
+
+PASSAGE = 15
+"""Texts with this many tokens in a row in common are taken to be from one article."""
+
+
+def passages(tokens: Sequence[str]) -> Iterator[str]:
+    for start in range(max(1, len(tokens) - PASSAGE + 1)):
+        yield " ".join(tokens[start : start + PASSAGE])
 
 
 def stitch(excerpts: Iterable[tuple[Item, ...]], least: int = 1) -> list[tuple[Item, ...]]:

@@ -1,11 +1,11 @@
 """TextEE: many corpora in one format. A line is an excerpt, and RAMS's excerpts overlap."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from ecpo_ray.corpora.model import Corpus, Document
-from ecpo_ray.corpora.stitching import families, stitch
+from ecpo_ray.corpora.stitching import PASSAGE, families, passages, stitch
 from ecpo_ray.corpora.textee_lines import Line, place_events, read_lines
 from ecpo_ray.corpora.tokens import squeeze
 
@@ -13,9 +13,6 @@ CREDIT = "its own authors, as processed by Huang et al. (2024)"
 
 STITCHED = "documents joined to another that they overlap"
 CROSSES_SPLITS = "families of documents that share a passage across the source's own splits"
-
-_PASSAGE = 15
-"""Texts with this many tokens in a row in common are taken to be from one article."""
 
 
 def read_textee(source: Path) -> Corpus:
@@ -31,7 +28,7 @@ def read_textee(source: Path) -> Corpus:
         doc_id: tuple(token for line in own for token in line.record.tokens)
         for doc_id, own in sorted(lines.items())
     }
-    articles = families({doc_id: _passages(own) for doc_id, own in tokens.items()})
+    articles = families({doc_id: passages(own) for doc_id, own in tokens.items()})
     relatives: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for doc_id in tokens:
         relatives[articles[doc_id], lines[doc_id][0].split].append(doc_id)
@@ -50,17 +47,12 @@ def read_textee(source: Path) -> Corpus:
     return Corpus("a TextEE corpus", CREDIT, tuple(documents), +notes)
 
 
-def _passages(tokens: Sequence[str]) -> Iterator[str]:
-    for start in range(max(1, len(tokens) - _PASSAGE + 1)):
-        yield " ".join(tokens[start : start + _PASSAGE])
-
-
 def _overlapping(
     tokens: dict[str, tuple[str, ...]],
 ) -> Iterator[tuple[list[str], tuple[str, ...]]]:
     """Each stitched passage, with the documents that are parts of it."""
     left = {doc_id: squeeze("".join(own)) for doc_id, own in tokens.items()}
-    for passage in stitch(tokens.values(), _PASSAGE):
+    for passage in stitch(tokens.values(), PASSAGE):
         whole = squeeze("".join(passage))
         if members := [doc_id for doc_id, own in left.items() if own in whole]:
             yield members, passage

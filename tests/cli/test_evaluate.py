@@ -185,7 +185,8 @@ def test_verifier_b_has_its_own_weights_and_takes_changes_too(evaluate):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--verifier", "c"], "two verifiers, and 'c' is neither; use --verifier a or"),
+        (["--verifier", "c"], "no model for Verifier-C; give `ecpo prepare` one"),
+        (["--verifier", "d"], "there is no verifier 'd'"),
         (["--verifier", "b", "verifier.prec_weight=0.1"], "field verifier.prec_weight"),
         (["margin=0"], "did you mean verifier.margin?"),
         (["verifier.margin"], "write key=value"),

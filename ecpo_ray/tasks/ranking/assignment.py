@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.verifier import AnyVerifier
 
 TOLERANCE = 1e-9
 """Scores this close are equal: in floating point, 0.65 - 0.55 falls short of 0.10."""
@@ -14,7 +14,7 @@ Edges = Mapping[int, float]
 """The columns that one row may take, with their weights, none below zero."""
 
 
-def bundle_edges(scores: Sequence[float], settings: VerifierSettings) -> Edges:
+def bundle_edges(scores: Sequence[float], settings: AnyVerifier) -> Edges:
     """The roster positions that a bundle may go to; none if it fails the threshold or margin."""
     best, second = [*sorted(scores, reverse=True), 0.0][:2]
     if best < settings.threshold - TOLERANCE or best - second < settings.margin - TOLERANCE:

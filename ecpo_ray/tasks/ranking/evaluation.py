@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_records
@@ -14,14 +14,16 @@ from ecpo_ray.tasks.ranking.outputs import parse_text
 from ecpo_ray.tasks.ranking.records import Record
 from ecpo_ray.tasks.ranking.validator import first_fault
 from ecpo_ray.tasks.ranking.values import Id
-from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.verifier import AnyVerifier
 from ecpo_ray.tasks.ranking.window import Window
 
 Answers = Mapping[str, Mapping[str, Any] | None]
 """By window id: the parsed output, or None where nothing parsed."""
 
+Judge = TypeVar("Judge", bound=AnyVerifier)
+
 WindowMetrics = Callable[
-    [Window, Collection[str], Mapping[str, Any] | None, VerifierSettings], dict[str, float]
+    [Window, Collection[str], Mapping[str, Any] | None, Judge], dict[str, float]
 ]
 """From a window, its positives and its answer."""
 
@@ -73,19 +75,17 @@ def read_predictions(path: Path, data: RankingData) -> Answers:
     return answers
 
 
-def evaluate(
-    data: RankingData, split: str, answers: Answers, verifier: VerifierSettings
-) -> Evaluation:
+def evaluate(data: RankingData, split: str, answers: Answers, verifier: AnyVerifier) -> Evaluation:
     """Answers for windows outside the split are ignored."""
     return evaluate_by(window_metrics, data, split, answers, verifier)
 
 
 def evaluate_by(
-    metrics_of: WindowMetrics,
+    metrics_of: WindowMetrics[Judge],
     data: RankingData,
     split: str,
     answers: Answers,
-    verifier: VerifierSettings,
+    verifier: Judge,
 ) -> Evaluation:
     """What is missing or infeasible is the validator's finding, whoever scores the evidence."""
     per_window = {}

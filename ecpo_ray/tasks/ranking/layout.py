@@ -12,6 +12,9 @@ WINDOWS = "window_input.jsonl"
 TRAJECTORIES = "traj_pred.jsonl"
 LABELS = "window_label.jsonl"
 AUDIT_REFS = "audit_ref.jsonl"
+STAGE_MAP = "mapping/event2skeleton.json"
+ROLE_MAP = "mapping/role2norm.json"
+VERIFIER_C = "verifier_c"
 
 REQUIRED = (DOCUMENTS, SKELETONS, WINDOWS, TRAJECTORIES)
 SPLITS = ("train", "dev", "test")

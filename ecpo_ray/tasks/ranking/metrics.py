@@ -13,7 +13,7 @@ from ecpo_ray.tasks.ranking.assignment import (
     unanimous_optimum,
 )
 from ecpo_ray.tasks.ranking.validator import Validation, validate
-from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
+from ecpo_ray.tasks.ranking.verifier import AnyVerifier
 from ecpo_ray.tasks.ranking.window import Window
 
 METRICS = (
@@ -35,12 +35,12 @@ def window_metrics(
     window: Window,
     positives: Collection[str],
     answer: Mapping[str, Any] | None,
-    verifier: VerifierSettings,
+    verifier: AnyVerifier,
 ) -> dict[str, float]:
     """All of `METRICS`, in that order. Without a valid list every one of them is zero."""
     checked = validate(window, answer, verifier.validator_overlap)
-    verify = Verifier(window, verifier).verify
-    edges = [bundle_edges(verify(bundle).scores, verifier) for bundle in checked.bundles]
+    scores = verifier.scorer(window)
+    edges = [bundle_edges(scores(bundle), verifier) for bundle in checked.bundles]
     return checked_metrics(window, positives, checked, edges)
 
 

@@ -3,8 +3,9 @@
 `VerifierSettings` makes this Verifier-A, and `verifier_b.py` has the settings that make it B.
 """
 
+from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,7 +18,25 @@ from ecpo_ray.tasks.ranking.span_index import Hit, SpanIndex
 from ecpo_ray.tasks.ranking.window import Window
 
 
-class VerifierSettings(Settings):
+class AnyVerifier(Settings):
+    """What the metrics need of a verifier, however it comes by its scores."""
+
+    validator_overlap: float = Field(0.5, gt=0, lt=1)
+    """The validator's `overlap`; apart, so that varying a verifier leaves feasibility alone."""
+    threshold: float = Field(0.55, ge=0)
+    """The score that a bundle's best candidate must reach, or the bundle abstains."""
+    margin: float = Field(0.10, ge=0)
+    """The lead that it must have over the second candidate."""
+    all_edges: bool = False
+    """Let a bundle go to any candidate that reaches the threshold, not only to its best.
+    A Target can then be certified with the Agent's evidence."""
+
+    @abstractmethod
+    def scorer(self, window: Window) -> Callable[[Bundle], Sequence[float]]:
+        """From a bundle to each candidate's score, in roster order."""
+
+
+class VerifierSettings(AnyVerifier):
     step_cov_weight: float = Field(0.30, ge=0, le=100)
     """Weight of StepCov, the share of steps that the evidence supports."""
     role_sat_weight: float = Field(0.20, ge=0, le=100)
@@ -30,15 +49,10 @@ class VerifierSettings(Settings):
     """Weight subtracted for BadSpan, the share of defective citations."""
     overlap: float = Field(0.5, gt=0, lt=1)
     """The IoU that two spans must exceed for the verifier to match them."""
-    validator_overlap: float = Field(0.5, gt=0, lt=1)
-    """The same for the validator; apart, so that varying a verifier leaves feasibility alone."""
-    threshold: float = Field(0.55, ge=0)
-    """The score that a bundle's best candidate must reach, or the bundle abstains."""
-    margin: float = Field(0.10, ge=0)
-    """The lead that it must have over the second candidate."""
-    all_edges: bool = False
-    """Let a bundle go to any candidate that reaches the threshold, not only to its best.
-    A Target can then be certified with the Agent's evidence."""
+
+    def scorer(self, window: Window) -> Callable[[Bundle], Sequence[float]]:
+        verify = Verifier(window, self).verify
+        return lambda bundle: verify(bundle).scores
 
     def span_index(self, window: Window) -> SpanIndex:
         """Under this verifier's rule for what a citation matches."""

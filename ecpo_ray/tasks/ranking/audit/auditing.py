@@ -13,10 +13,13 @@ from ecpo_ray.tasks.ranking.audit.alterations import ALTERATIONS, altered
 from ecpo_ray.tasks.ranking.audit.cases import Case, Rows, Setup
 from ecpo_ray.tasks.ranking.audit.ceilings import SOURCE_ORACLE, gold_chains
 from ecpo_ray.tasks.ranking.audit.results import Audit, Table
-from ecpo_ray.tasks.ranking.audit.sections import SECTIONS, means, measure_all
+from ecpo_ray.tasks.ranking.audit.sections import SECTIONS, SIDE_BY_SIDE, means, measure_all
 from ecpo_ray.tasks.ranking.dataset import RankingData, read_audit_refs
 from ecpo_ray.tasks.ranking.evaluation import Answers
+from ecpo_ray.tasks.ranking.metrics import window_metrics
 from ecpo_ray.tasks.ranking.reward_model import RewardModel
+from ecpo_ray.tasks.ranking.verifier import AnyVerifier
+from ecpo_ray.tasks.ranking.verifier_c.stored import LACKING, has_verifier_c, load_verifier_c
 from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
 from ecpo_ray.tasks.ranking.window import Window
 
@@ -51,6 +54,8 @@ def audit(
     """`model` is for the rankers that the subject is compared with."""
     unanswered = _unanswered(data, split)  # first, as bad input should not wait for a policy
     setup = Setup({letter: ready(data) for letter, ready in VERIFIERS.items()}, model, seed)
+    rereading = {"c": load_verifier_c(data)} if has_verifier_c(data) else {}
+    used: dict[str, AnyVerifier] = {**setup.verifiers, **rereading}
     cases = _answered(unanswered, subject)
     for name in () if subject.fixed else ALTERATIONS:
         again = _answered([altered(name, case, setup) for case in unanswered], subject)
@@ -59,6 +64,12 @@ def audit(
             for case, other in zip(cases, again, strict=True)
         ]
     measured = list(spread(partial(measure_all, setup), cases))
+    # Here and not on the pool, whose actors would each need the model and the documents.
+    for letter, verifier in rereading.items():
+        for case, one in zip(cases, measured, strict=True):
+            scores = window_metrics(case.window, case.positives, case.answer, verifier)
+            for metric, score in scores.items():
+                one[SIDE_BY_SIDE][metric][f"verifier_{letter}"] = score
 
     tables = {}
     for name, section in SECTIONS.items():
@@ -67,13 +78,17 @@ def audit(
         inputs = {"data": data.digest, **subject.inputs}
         if SOURCE_ORACLE in rows:
             inputs["audit_ref"] = file_digest(layout.locate(data.folder, layout.AUDIT_REFS))
-        verifiers: JsonValue = {v: setup.verifiers[v].model_dump() for v in section.verifiers}
+        not_made = {row: why for row, why in section.optional.items() if row not in rows}
+        if name == SIDE_BY_SIDE and not rereading:
+            not_made["verifier_c"] = LACKING
+        letters = used if name == SIDE_BY_SIDE else section.verifiers
+        verifiers: JsonValue = {letter: used[letter].model_dump() for letter in letters}
         settings = {"table": name, "split": split, "seed": seed, "verifiers": verifiers}
         tables[name] = Table(
             title=section.title,
             rows=rows,
             details=means(windows) if section.detailed else {},
-            not_made={row: why for row, why in section.optional.items() if row not in rows},
+            not_made=not_made,
             receipt=Receipt(inputs=inputs, settings={**settings, **subject.settings}),
         )
     return Audit(
@@ -81,7 +96,7 @@ def audit(
         windows=len(cases),
         missing=sum(not case.answered for case in cases),
         provenance=data.provenance,
-        held_out={letter: subject.held_out.get(letter) for letter in VERIFIERS},
+        held_out={letter: subject.held_out.get(letter) for letter in used},
         tables=tables,
     )
 

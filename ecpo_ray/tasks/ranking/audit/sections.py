@@ -16,6 +16,8 @@ from ecpo_ray.tasks.ranking.audit.cases import Case, Rows, Setup
 from ecpo_ray.tasks.ranking.metrics import METRICS
 from ecpo_ray.tasks.ranking.verifiers import VERIFIERS
 
+SIDE_BY_SIDE = "verifiers"
+
 _NEEDS_RANKER = "It needs the ranker itself: give --method or --run, without --predictions."
 
 
@@ -63,7 +65,7 @@ def _with_share_of_oracle(windows: Sequence[Rows]) -> Rows:
 
 
 SECTIONS: Mapping[str, Section] = {
-    "verifiers": Section("The verifiers side by side", list(VERIFIERS), _side_by_side),
+    SIDE_BY_SIDE: Section("The verifiers side by side", list(VERIFIERS), _side_by_side),
     "counterfactuals": Section(
         "Counterfactual evidence under Verifier-B: original -> replaced (ECPO Table 16)",
         ["b"],

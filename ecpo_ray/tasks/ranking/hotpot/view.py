@@ -19,7 +19,7 @@ from ecpo_ray.tasks.ranking.hotpot.evaluation import (
 from ecpo_ray.tasks.ranking.hotpot.skeleton import require_two_hop
 from ecpo_ray.tasks.ranking.hotpot.task import NOT_RIVALS, digest_with_gold
 from ecpo_ray.tasks.ranking.report.view import RankingView
-from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.verifier import AnyVerifier
 from ecpo_ray.tasks.ranking.window import Window
 
 
@@ -32,17 +32,16 @@ class HotpotView(RankingView):
         self.data_digest = digest_with_gold(self.data)
         self.default_verifiers = [TWO_HOP_NAME, "a"]
         self.notes = [*self.notes, NOT_RIVALS]
+        self._two_hop = TwoHopSettings(validator_overlap=self.verifier_a.validator_overlap)
 
-    def verifier(self, name: str) -> VerifierSettings:
-        if name == TWO_HOP_NAME:
-            return TwoHopSettings(validator_overlap=self.verifier("a").validator_overlap)
-        return super().verifier(name)
+    def verifier(self, name: str) -> AnyVerifier:
+        return self._two_hop if name == TWO_HOP_NAME else super().verifier(name)
 
     def scores(self, answers: Answers, verifier: str) -> Scores:
         if verifier != TWO_HOP_NAME:
             return super().scores(answers, verifier)
         parsed = {name: output.answer for name, output in answers.items()}
-        return evaluate_two_hop(self.data, self.split, parsed, self.verifier(verifier)).per_window
+        return evaluate_two_hop(self.data, self.split, parsed, self._two_hop).per_window
 
     def examples(self, answers: Answers, verifiers: Sequence[str]) -> Iterator[Example]:
         """Each slot has the rulings of a verifier of events, under the evaluator's own findings."""
@@ -54,7 +53,7 @@ class HotpotView(RankingView):
             yield replace(example, subtitle=question, body=findings + example.body)
 
     def _findings(self, window: Window, answer: Mapping[str, Any] | None) -> Markup:
-        settings = self.verifier(TWO_HOP_NAME)
+        settings = self._two_hop
         checked, readings = read_answer(self.data, window, answer, settings)
         items = Markup().join(
             Markup("<li><bdi>{}</bdi>: {}.</li>").format(

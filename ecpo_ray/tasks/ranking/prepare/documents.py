@@ -9,14 +9,19 @@ from typing import Any
 
 from ecpo_ray.corpora.linking import plain_name
 from ecpo_ray.corpora.model import Corpus, Document
-from ecpo_ray.corpora.predictions import read_predictions
 from ecpo_ray.corpora.text_folder import group_of, read_text_folder
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_records
 from ecpo_ray.tasks.ranking.manifest import Manifest
 from ecpo_ray.tasks.ranking.prepare.aliases import Aliases, read_aliases
 from ecpo_ray.tasks.ranking.prepare.maps import Maps
-from ecpo_ray.tasks.ranking.prepare.pipeline import Preparation, mapping_notes, summarise
+from ecpo_ray.tasks.ranking.prepare.models import Models
+from ecpo_ray.tasks.ranking.prepare.pipeline import (
+    Preparation,
+    mapping_notes,
+    predicted_events,
+    summarise,
+)
 from ecpo_ray.tasks.ranking.prepare.preset import Overrides, load_preset
 from ecpo_ray.tasks.ranking.prepare.quoted_events import read_quoted_events
 from ecpo_ray.tasks.ranking.prepare.rosters import eligible, entities
@@ -38,7 +43,8 @@ NO_CANDIDATE = "windows dropped for having no candidate"
 
 @dataclass(frozen=True)
 class Annotations:
-    events: Path
+    events: Path | None
+    """None where an extractor finds them."""
     predicted: bool = False
     """Whether `events` holds an extractor's TextEE lines, and not quotations."""
     aliases: Path | None = None
@@ -52,7 +58,12 @@ def load_documents(source: Path, out: Path) -> Corpus:
 
 
 def prepare_documents(
-    source: Path, out: Path, seed: int, overrides: Overrides, annotations: Annotations
+    source: Path,
+    out: Path,
+    seed: int,
+    overrides: Overrides,
+    annotations: Annotations,
+    models: Models = Models(),  # noqa: B008
 ) -> Preparation:
     corpus = load_documents(source, out)
     require_replaceable(out)
@@ -60,12 +71,17 @@ def prepare_documents(
     splits = split_documents(corpus.documents, seed)
     settings: dict[str, Any] = {"splits": splits.rule}
     notes = Counter(corpus.notes)
-    if annotations.predicted:
-        read = read_predictions(annotations.events, splits.documents)
+    models.require_unseen(splits)
+    read = predicted_events(annotations.events if annotations.predicted else None, models, splits)
+    if read is not None:
         documents, settings["predictions"] = dict(read.documents), dict(read.digests)
         notes.update(read.notes)
-    else:
+    elif annotations.events is not None:
         documents = read_quoted_events(annotations.events, corpus.documents)
+    else:
+        raise InputError(
+            "documents need their events; give --events, --predicted-events or --extractor"
+        )
     documents = {doc_id: maps.respelt(document) for doc_id, document in documents.items()}
     aliases = read_aliases(annotations.aliases, documents) if annotations.aliases else Aliases()
 
@@ -75,17 +91,26 @@ def prepare_documents(
     warnings = tuple(_warnings(linked, maps, aliases))
     if not windows:
         problem = "no event has an Agent or a Target with a name, so there is nobody to rank"
-        raise InputError("; ".join([problem, *warnings]), annotations.events)
+        raise InputError("; ".join([problem, *warnings]), annotations.events or source)
     _require_distinct_ids(windows, source)
     if annotations.labels is not None:
         windows = _labelled(windows, annotations.labels, aliases)
     manifest = Manifest(
         source=corpus.name,
-        events="extractor" if annotations.predicted else "supplied",
+        events="supplied" if read is None else "extractor",
         seed=seed,
         settings=settings,
     )
-    write_dataset(out, windows, maps, manifest)
+
+    def windows_of(some: Sequence[Document]) -> list[Window]:
+        own = _groups(replace(splits, documents={"train": [*some]}), documents, aliases, skeletons)
+        return [item.window for group in own for item in _windows(group, maps)]
+
+    # Calibrated on an extractor's events, Verifier-C would lean towards the ones that it checks.
+    annotated = splits.documents["train"] if read is None else []
+    attached = models.attachment(annotated, maps, windows_of)
+    write_dataset(out, windows, maps, manifest, attached.write)
+    warnings += attached.warnings
 
     notes[NO_EVENTS] = sum(not document.events for document in linked)
     notes[NO_CANDIDATE] = len(groups) * len(skeletons) - len(windows)

@@ -69,14 +69,13 @@ class Maps:
     def role_of(self, etype: str, role: str) -> str:
         return self.mapped_role(etype, role) or CONTEXT
 
-    def respelt(self, document: Document) -> Document:
+    def spelling(self, etype: str) -> str:
         """TextEE writes `Attack:Phishing` for CASIE's `Phishing`; use the stage map's spelling."""
+        short = etype.rpartition(":")[2]
+        return short if self.mapped_stages(etype) is None and short in self.stages else etype
 
-        def name(etype: str) -> str:
-            short = etype.rpartition(":")[2]
-            return short if self.mapped_stages(etype) is None and short in self.stages else etype
-
-        events = (replace(event, etype=name(event.etype)) for event in document.events)
+    def respelt(self, document: Document) -> Document:
+        events = (replace(event, etype=self.spelling(event.etype)) for event in document.events)
         return replace(document, events=tuple(events))
 
     def normalise(self, document: Document) -> list[Event]:

@@ -1,7 +1,7 @@
 """`ecpo prepare` for the ranking task: read, split, group, build and write."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
@@ -10,20 +10,21 @@ from typing import Any
 from ecpo_ray.corpora.formats import read_corpus
 from ecpo_ray.corpora.maven_ere import with_arguments, with_maven_arg
 from ecpo_ray.corpora.model import Corpus, Document
-from ecpo_ray.corpora.predictions import read_predictions
+from ecpo_ray.corpora.predictions import Predictions, read_predictions
 from ecpo_ray.corpora.scoring import ARGUMENT_SCORES, TRIGGER_SCORES, f1_scores
 from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.ranking.layout import SPLITS
 from ecpo_ray.tasks.ranking.manifest import EventOrigin, Manifest
 from ecpo_ray.tasks.ranking.prepare.coverage import evidence_coverage, roster_recall
 from ecpo_ray.tasks.ranking.prepare.maps import AGENT, TARGET, Maps
+from ecpo_ray.tasks.ranking.prepare.models import Models
 from ecpo_ray.tasks.ranking.prepare.noise import Noise
 from ecpo_ray.tasks.ranking.prepare.preset import Overrides, load_preset
 from ecpo_ray.tasks.ranking.prepare.rosters import Roster
 from ecpo_ray.tasks.ranking.prepare.splits import Splits, split_documents
 from ecpo_ray.tasks.ranking.prepare.windows import DocumentGroup, LabelledWindow, build_windows
 from ecpo_ray.tasks.ranking.prepare.writer import require_replaceable, write_dataset
-from ecpo_ray.tasks.ranking.window import Skeleton
+from ecpo_ray.tasks.ranking.window import Skeleton, Window
 
 UNMAPPED_TYPE = "events staged by the fallback, since the stage map lacks their type"
 UNMAPPED_ROLE = "arguments made Context, since the role map lacks their role"
@@ -71,32 +72,34 @@ def prepare_ranking(
     predictions: Path | None = None,
     roster: Roster = "closed",
     arguments: Path | None = None,
+    models: Models = Models(),  # noqa: B008
 ) -> Preparation:
-    """`predictions` take the place of the noise. `arguments` is MAVEN-Arg, for MAVEN-ERE."""
+    """`predictions` or an extractor replace the noise. `arguments` is MAVEN-Arg, for MAVEN-ERE."""
     require_replaceable(out)
     borrows = format_name == "maven-ere" and arguments is None
-    if borrows and predictions is None:
-        problem = "MAVEN-ERE has no arguments; give MAVEN-Arg as --arguments, or --predicted-events"
-        raise InputError(problem, source)
+    if borrows and predictions is None and models.extractor is None:
+        fixes = "give MAVEN-Arg as --arguments, or --predicted-events or --extractor"
+        raise InputError(f"MAVEN-ERE has no arguments; {fixes}", source)
     corpus = load_corpus(format_name, source, arguments)
     maps, skeletons = load_preset(format_name, corpus.name, overrides)
     corpus = replace(corpus, documents=tuple(map(maps.respelt, corpus.documents)))
     splits = split_documents(corpus.documents, seed)
+    models.require_unseen(splits)
     size = _DOCUMENTS_A_WINDOW.get(overrides.preset_for(format_name), 1)
     settings: dict[str, Any] = {"splits": splits.rule, "documents_a_window": size}
 
     origin: EventOrigin = "gold" if noise.silent else "noisy-gold"
     predicted, notes = None, Counter[str]()
     scores: Figures = {}
-    if predictions is None:
+    annotated = splits.documents["train"]
+    if (read := predicted_events(predictions, models, splits, corpus.dropped)) is None:
         settings["noise"] = noise.model_dump()
     else:
-        read = read_predictions(predictions, splits.documents, corpus.dropped)
         predicted = {doc_id: maps.respelt(doc) for doc_id, doc in read.documents.items()}
         if borrows:
             corpus = with_arguments(corpus, predicted)
             splits = split_documents(corpus.documents, seed)
-        scores = _scores(splits, predicted, has_arguments=not borrows)
+        scores = extraction_scores(splits.documents, predicted, has_arguments=not borrows)
         origin = _origin(scores, borrows)
         settings["predictions"] = dict(read.digests)
         notes = _prediction_notes(predicted.values(), maps) + Counter(read.notes)
@@ -111,15 +114,33 @@ def prepare_ranking(
         )
     closed = build_windows(groups, maps, noise, seed)[0] if roster == "predicted" else []
     figures = _figures(scores, windows, closed)
-    if predictions is not None or roster != "closed":
+    if read is not None or roster != "closed":
         settings |= {"roster": roster, "figures": figures}
     manifest = Manifest(
         source=corpus.name, credit=corpus.credit, events=origin, seed=seed, settings=settings
     )
-    write_dataset(out, windows, maps, manifest)
+
+    def gold_windows(documents: Sequence[Document]) -> list[Window]:
+        own = list(
+            _groups(replace(splits, documents={"train": [*documents]}), skeletons, size, seed)
+        )
+        return [item.window for item in build_windows(own, maps, noise.scaled(0), seed)[0]]
+
+    attached = models.attachment(annotated, maps, gold_windows)
+    write_dataset(out, windows, maps, manifest, attached.write)
 
     notes = Counter(corpus.notes) + mapping_notes(corpus.documents, maps) + notes + dropped
-    return summarise(corpus, splits, windows, notes, figures, tuple(_warnings(scores)))
+    return summarise(
+        corpus, splits, windows, notes, figures, (*_warnings(scores), *attached.warnings)
+    )
+
+
+def predicted_events(
+    path: Path | None, models: Models, splits: Splits, dropped: Collection[str] = ()
+) -> Predictions | None:
+    if path is not None:
+        return read_predictions(path, splits.documents, dropped)
+    return None if models.extractor is None else models.extractor.predict(splits.documents)
 
 
 def summarise(
@@ -161,7 +182,7 @@ def _groups(
     skeletons: tuple[Skeleton, ...],
     size: int,
     seed: int,
-    predicted: Mapping[str, Document] | None,
+    predicted: Mapping[str, Document] | None = None,
 ) -> Iterator[DocumentGroup]:
     """Grouped within a split, and blind to the events."""
     for split, documents in splits.documents.items():
@@ -180,11 +201,13 @@ def _prediction_notes(documents: Iterable[Document], maps: Maps) -> Counter[str]
     return Counter({f"predictions: {what}": count for what, count in counts.items()})
 
 
-def _scores(splits: Splits, predicted: Mapping[str, Document], has_arguments: bool) -> Figures:
+def extraction_scores(
+    splits: Mapping[str, Sequence[Document]], predicted: Mapping[str, Document], has_arguments: bool
+) -> Figures:
     kinds = {"trigger": TRIGGER_SCORES, "argument": ARGUMENT_SCORES if has_arguments else ()}
     return {
         split: {f"{kind} F1, {name}": f1[name] for kind, names in kinds.items() for name in names}
-        for split, documents in splits.documents.items()
+        for split, documents in splits.items()
         if documents
         for f1 in [f1_scores((doc, predicted[doc.doc_id]) for doc in documents)]
     }

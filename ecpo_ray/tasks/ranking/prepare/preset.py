@@ -46,12 +46,19 @@ def load_preset(
     name = overrides.preset_for(format_name)
     _require_files(name, overrides)
     shipped = PRESETS / name
-    stages = read_record(overrides.stage_map or shipped / "event2skeleton.json", _StageMap).root
-    roles = read_record(overrides.role_map or shipped / "role2norm.json", _RoleMap).root
-    maps = Maps(corpus, {etype: tuple(hits) for etype, hits in stages.items()}, roles)
+    maps = read_maps(
+        corpus,
+        overrides.stage_map or shipped / "event2skeleton.json",
+        overrides.role_map or shipped / "role2norm.json",
+    )
     bank = overrides.skeletons or shipped / "skeleton.jsonl"
     _require_reachable(bank, maps)
     return maps, tuple(read_skeletons(bank).values())
+
+
+def read_maps(corpus: str, stage_map: Path, role_map: Path) -> Maps:
+    stages, roles = read_record(stage_map, _StageMap).root, read_record(role_map, _RoleMap).root
+    return Maps(corpus, {etype: tuple(hits) for etype, hits in stages.items()}, roles)
 
 
 def _require_files(name: str, overrides: Overrides) -> None:

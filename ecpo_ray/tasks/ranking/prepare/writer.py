@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,11 @@ from typing import Any
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import write_json_lines
 from ecpo_ray.tasks.ranking import layout
+from ecpo_ray.tasks.ranking.layout import ROLE_MAP, STAGE_MAP
 from ecpo_ray.tasks.ranking.manifest import MANIFEST, Manifest, read_manifest
 from ecpo_ray.tasks.ranking.prepare.maps import Maps
 from ecpo_ray.tasks.ranking.prepare.windows import LabelledWindow
 from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Span
-
-STAGE_MAP = "mapping/event2skeleton.json"
-ROLE_MAP = "mapping/role2norm.json"
 
 _STAGING = ".ecpo-partial"
 
@@ -24,7 +22,11 @@ Json = dict[str, Any]
 
 
 def write_dataset(
-    out: Path, windows: Sequence[LabelledWindow], maps: Maps, manifest: Manifest
+    out: Path,
+    windows: Sequence[LabelledWindow],
+    maps: Maps,
+    manifest: Manifest,
+    write_more: Callable[[Path], None] = lambda folder: None,
 ) -> None:
     require_replaceable(out)
     try:
@@ -33,6 +35,7 @@ def write_dataset(
             _write_splits(folder, windows)
             _write_json(folder / STAGE_MAP, maps.stages)
             _write_json(folder / ROLE_MAP, maps.roles)
+            write_more(folder)
             _write_json(folder / MANIFEST, manifest.model_dump() | {"checksum": _checksum(folder)})
     except OSError as error:
         raise InputError(f"cannot write the data set: {error.strerror}", out) from None

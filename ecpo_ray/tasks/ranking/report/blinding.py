@@ -116,7 +116,7 @@ def _blinded(
     rng: Random,
     codes: Iterator[str],
 ) -> _Blinded:
-    data, settings, roster = view.data, view.verifier("a"), window.roster
+    data, settings, roster = view.data, view.verifier_a, window.roster
     output = seeds[place].answers.get(window.window_id)
     checked = validate(window, output and output.answer, settings.validator_overlap)
     ranking = list(checked.prefix) if checked.list_valid else []

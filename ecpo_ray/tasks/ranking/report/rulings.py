@@ -1,6 +1,6 @@
 """What a verifier made of each bundle of an answer, and why."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ecpo_ray.tasks.ranking.assignment import (
@@ -10,9 +10,11 @@ from ecpo_ray.tasks.ranking.assignment import (
     earliest_optimum,
     unanimous_optimum,
 )
+from ecpo_ray.tasks.ranking.outputs import Bundle
 from ecpo_ray.tasks.ranking.report.defects import citation_defects
 from ecpo_ray.tasks.ranking.validator import Validation
-from ecpo_ray.tasks.ranking.verifier import Support, Verifier, VerifierSettings
+from ecpo_ray.tasks.ranking.verifier import AnyVerifier, Verifier, VerifierSettings
+from ecpo_ray.tasks.ranking.verifier_c.scoring import VerifierC, VerifierCSettings
 from ecpo_ray.tasks.ranking.window import Window
 
 
@@ -21,7 +23,7 @@ class Ruling:
     scores: Mapping[str, float]
     """By candidate."""
     terms: Mapping[str, float]
-    """Those of ECPO eq. 11 that have a weight, for the slot's own candidate."""
+    """Those of the score that have a weight, for the slot's own candidate."""
     defects: Sequence[Sequence[str]]
     """By citation."""
     assigned: str | None
@@ -34,16 +36,20 @@ class Ruling:
     """Only where it differs."""
 
 
-def rulings(window: Window, checked: Validation, settings: VerifierSettings) -> list[Ruling]:
-    roster, index = window.roster, settings.span_index(window)
-    verdicts = list(map(Verifier(window, settings).verify, checked.bundles))
-    edges = [bundle_edges(verdict.scores, settings) for verdict in verdicts]
+_Explain = Callable[[Bundle, str], tuple[dict[str, float], list[list[str]]]]
+"""From a bundle and its candidate to the terms and the defects."""
+
+
+def rulings(window: Window, checked: Validation, settings: AnyVerifier) -> list[Ruling]:
+    roster, explain = window.roster, _explainer(window, settings)
+    by_slot = list(map(settings.scorer(window), checked.bundles))
+    edges = [bundle_edges(scores, settings) for scores in by_slot]
     slot_wise = earliest_optimum(edges)
     blind = unanimous_optimum([e if ok else {} for e, ok in zip(edges, checked.valid, strict=True)])
 
     found = []
     for j, (candidate, bundle) in enumerate(zip(checked.prefix, checked.bundles, strict=True)):
-        scores = dict(zip(roster, verdicts[j].scores, strict=True))
+        scores = dict(zip(roster, by_slot[j], strict=True))
         assigned, recovered = (None if c is None else roster[c] for c in (slot_wise[j], blind[j]))
         sound = checked.valid[j] and checked.list_valid
         if assigned is None and edges[j]:
@@ -57,11 +63,12 @@ def rulings(window: Window, checked: Validation, settings: VerifierSettings) -> 
             outcome = f"Assigned to this candidate, but the {what} is invalid."
         else:
             outcome = "Certified."
+        terms, defects = explain(bundle, candidate)
         found.append(
             Ruling(
                 scores,
-                terms=_terms(verdicts[j].supports[roster.index(candidate)], settings),
-                defects=list(citation_defects(window, candidate, bundle, index, settings.overlap)),
+                terms,
+                defects,
                 assigned=assigned,
                 recovered=recovered,
                 certified=sound and assigned == candidate,
@@ -74,15 +81,38 @@ def rulings(window: Window, checked: Validation, settings: VerifierSettings) -> 
     return found
 
 
-def _terms(support: Support, settings: VerifierSettings) -> dict[str, float]:
-    return {
-        term.title().replace("_", ""): value
-        for term, value in support._asdict().items()
-        if getattr(settings, f"{term}_weight")
-    }
+def _explainer(window: Window, settings: AnyVerifier) -> _Explain:
+    if isinstance(settings, VerifierCSettings):
+        return _by_rereading(window, VerifierC(window, settings))
+    assert isinstance(settings, VerifierSettings)
+    return _by_events(window, settings)
 
 
-def _too_weak(scores: Mapping[str, float], cites: bool, settings: VerifierSettings) -> str:
+def _by_events(window: Window, settings: VerifierSettings) -> _Explain:
+    verifier, index = Verifier(window, settings), settings.span_index(window)
+
+    def explain(bundle: Bundle, candidate: str) -> tuple[dict[str, float], list[list[str]]]:
+        support = verifier.verify(bundle).supports[window.roster.index(candidate)]
+        terms = {
+            term.title().replace("_", ""): value
+            for term, value in support._asdict().items()
+            if getattr(settings, f"{term}_weight")
+        }
+        return terms, list(citation_defects(window, candidate, bundle, index, settings.overlap))
+
+    return explain
+
+
+def _by_rereading(window: Window, verifier: VerifierC) -> _Explain:
+    def explain(bundle: Bundle, candidate: str) -> tuple[dict[str, float], list[list[str]]]:
+        c = window.roster.index(candidate)
+        terms = {term.title(): value for term, value in verifier.terms(bundle)[c]._asdict().items()}
+        return terms, list(verifier.defects(bundle, c))
+
+    return explain
+
+
+def _too_weak(scores: Mapping[str, float], cites: bool, settings: AnyVerifier) -> str:
     if not cites:
         return "it cites nothing"
     best, *others = sorted(scores, key=lambda candidate: -round(scores[candidate], 9))

@@ -24,8 +24,8 @@ from ecpo_ray.tasks.ranking.pseudo_experts import (
     with_pseudo_experts,
 )
 from ecpo_ray.tasks.ranking.report.window_view import FLAGS, Output, window_example
-from ecpo_ray.tasks.ranking.verifier import VerifierSettings
-from ecpo_ray.tasks.ranking.verifiers import verifier_beside, verifier_letter
+from ecpo_ray.tasks.ranking.verifier import AnyVerifier, VerifierSettings
+from ecpo_ray.tasks.ranking.verifiers import any_verifier_beside, verifier_letter
 
 _PACKAGE = "ecpo_ray.tasks.ranking.report"
 
@@ -57,7 +57,8 @@ class RankingView(TaskView):
 
         own = {_verifier_a(run) for run in runs}
         a = next(iter(own)) if len(own) == 1 else VerifierSettings()
-        self._verifiers = {"a": a}
+        self.verifier_a = a
+        self._verifiers: dict[str, AnyVerifier] = {}
         self.default_verifiers = sorted(set(map(self.trained_by, runs))) or ["a"]
         if len(own) > 1:
             self.notes = ["The runs' verifier settings differ, so all are scored by the defaults."]
@@ -73,10 +74,11 @@ class RankingView(TaskView):
     def trained_by(cls, run: Mapping[str, Any]) -> str:
         return str(run.get("reward_verifier", "a"))
 
-    def verifier(self, name: str) -> VerifierSettings:
+    def verifier(self, name: str) -> AnyVerifier:
         if name not in self._verifiers:
-            a = self._verifiers["a"]
-            self._verifiers[name] = verifier_beside(a, verifier_letter(name), self.data)
+            self._verifiers[name] = any_verifier_beside(
+                self.verifier_a, verifier_letter(name), self.data
+            )
         return self._verifiers[name]
 
     def verifier_settings(self, verifier: str) -> JsonValue:

@@ -16,7 +16,7 @@ from ecpo_ray.tasks.ranking.report.faults import answer_faults, certificate_faul
 from ecpo_ray.tasks.ranking.report.mentions import mentions, shortened
 from ecpo_ray.tasks.ranking.report.rulings import Ruling, rulings
 from ecpo_ray.tasks.ranking.validator import Validation, validate
-from ecpo_ray.tasks.ranking.verifier import VerifierSettings
+from ecpo_ray.tasks.ranking.verifier import AnyVerifier
 from ecpo_ray.tasks.ranking.window import Window
 
 FLAGS = (
@@ -82,7 +82,7 @@ def window_example(
     data: RankingData,
     window: Window,
     output: Output | None,
-    verifiers: Mapping[str, VerifierSettings],
+    verifiers: Mapping[str, AnyVerifier],
 ) -> Example:
     """`output` is None if the predictions have no line for the window."""
     answer = output.answer if output else None
@@ -119,7 +119,7 @@ def _slots(
     window: Window,
     answer: Mapping[str, Any] | None,
     checked: Validation,
-    verifiers: Mapping[str, VerifierSettings],
+    verifiers: Mapping[str, AnyVerifier],
 ) -> Iterator[_Slot]:
     written = list_field(answer, "certificates")
     overlap = next(iter(verifiers.values())).validator_overlap

@@ -1,0 +1,1 @@
+"""The frozen event extractor of ECPO appendix B: an encoder that tags triggers and arguments."""

@@ -1,0 +1,150 @@
+"""An extractor's folder. Only `reader` needs torch."""
+
+import hashlib
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field, field_validator
+
+from ecpo_ray.corpora.linking import link_by_name
+from ecpo_ray.corpora.model import Document, EventMention
+from ecpo_ray.corpora.predictions import Predictions
+from ecpo_ray.corpora.tokens import squeeze
+from ecpo_ray.errors import InputError
+from ecpo_ray.extractor.readings import Reader
+from ecpo_ray.extractor.settings import ExtractorSettings
+from ecpo_ray.files import read_bytes, read_record, read_records
+from ecpo_ray.reports.progress import stage_progress
+
+RECORD, MODEL, FOLDS = "extractor.json", "model", "folds"
+FORMAT_VERSION = 1
+
+FROM_FOLDS = "predictions: train documents read by a fold's model, which had not seen them"
+
+
+class ExtractorRecord(BaseModel):
+    """extractor.json."""
+
+    format_version: int = Field(default=FORMAT_VERSION, ge=1)
+    corpora: list[str]
+    """The curriculum's, and last its own."""
+    settings: ExtractorSettings
+    data: str
+    """A digest of all that it was given to learn from."""
+    learnt: list[str]
+    """The `text_mark` of each document that it learnt from."""
+    calibrated: list[str]
+    """And of each on which its thresholds were chosen."""
+
+    @field_validator("format_version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"the extractor has format {version}, but this release reads up to "
+                f"{FORMAT_VERSION}; upgrade ecpo-ray"
+            )
+        return version
+
+
+class FoldLine(BaseModel):
+    text: str
+    """The `digest` of the exact text, since the events' offsets hold for no other."""
+    events: tuple[EventMention, ...]
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def text_mark(text: str) -> str:
+    """The same however the text is spaced."""
+    return digest(squeeze(text))
+
+
+@dataclass(frozen=True)
+class StoredExtractor:
+    folder: Path
+    record: ExtractorRecord
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not (folder / RECORD).is_file():
+            raise InputError("there is no extractor here; `ecpo extractor` trains one", folder)
+        record = read_record(folder / RECORD, ExtractorRecord)
+        if not (folder / MODEL).is_dir():
+            raise InputError("its training is unfinished; run `ecpo extractor` again", folder)
+        return cls(folder, record)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its model's files."""
+        files = sorted(filter(Path.is_file, (self.folder / MODEL).iterdir()))
+        parts = (hashlib.sha256(read_bytes(path)).digest() for path in files)
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+    @cached_property
+    def reader(self) -> Reader:
+        from ecpo_ray.extractor.tagger import Tagger
+
+        return Tagger.load(self.folder / MODEL)
+
+    def copy_model(self, folder: Path) -> None:
+        """Without the folds' predictions."""
+        shutil.copytree(self.folder / MODEL, folder / MODEL)
+        shutil.copyfile(self.folder / RECORD, folder / RECORD)
+
+    def require_unseen(self, texts: Iterable[tuple[str, str]], split: str) -> None:
+        """`texts` are a held-out split's, each after its id."""
+        known = {*self.record.learnt, *self.record.calibrated}
+        if seen := [doc_id for doc_id, text in texts if text_mark(text) in known]:
+            raise InputError(
+                f"this model was trained on {len(seen):,} of the {split} documents, such as "
+                f"{seen[0]!r}; give `ecpo extractor` and `ecpo prepare` one source and one --seed",
+                self.folder,
+            )
+
+    def predict(self, splits: Mapping[str, Sequence[Document]]) -> Predictions:
+        """No document's events come from a model that learnt from it."""
+        for split in splits.keys() - {"train"}:
+            self.require_unseen(((doc.doc_id, doc.text) for doc in splits[split]), split)
+        documents = [document for of_split in splits.values() for document in of_split]
+        events = self._from_folds(documents)
+        notes = +Counter({FROM_FOLDS: len(events)})
+        unread = [document for document in documents if document.doc_id not in events]
+        with stage_progress("extracting", 0, len(unread)) as show:
+            for done, document in enumerate(unread, start=1):
+                events[document.doc_id] = self.reader.events(document.text)
+                show(done, {})
+        predicted = {doc.doc_id: _with_events(doc, events[doc.doc_id]) for doc in documents}
+        return Predictions(predicted, {"extractor": self.digest}, notes)
+
+    def _from_folds(self, documents: Sequence[Document]) -> dict[str, tuple[EventMention, ...]]:
+        paths = sorted((self.folder / FOLDS).glob("*.jsonl"))
+        stored = {line.text: line.events for p in paths for _, line in read_records(p, FoldLine)}
+        learnt = set(self.record.learnt)
+        seen = [document for document in documents if text_mark(document.text) in learnt]
+        if lacking := [doc.doc_id for doc in seen if digest(doc.text) not in stored]:
+            raise InputError(
+                f"this model learnt from {len(lacking):,} of the train documents, such as "
+                f"{lacking[0]!r}, and no fold predicted them; train it on this very source, "
+                "with folds=2 or more",
+                self.folder,
+            )
+        return {document.doc_id: stored[digest(document.text)] for document in seen}
+
+
+def _with_events(document: Document, events: Iterable[EventMention]) -> Document:
+    def linked(event: EventMention) -> EventMention:
+        participants = (
+            replace(p, entity=link_by_name(document.doc_id, p.mention.of(document.text)))
+            for p in event.participants
+        )
+        return replace(event, participants=tuple(participants))
+
+    return replace(document, events=tuple(map(linked, events)))

@@ -1,0 +1,72 @@
+"""The two trained models that `ecpo prepare` can be given, and what keeps them apart."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from ecpo_ray.corpora.model import Document
+from ecpo_ray.errors import InputError
+from ecpo_ray.extractor.stored import StoredExtractor, text_mark
+from ecpo_ray.tasks.ranking.prepare.maps import Maps
+from ecpo_ray.tasks.ranking.prepare.splits import Splits
+from ecpo_ray.tasks.ranking.verifier_c.stored import calibrate, write_verifier_c
+from ecpo_ray.tasks.ranking.window import Window
+
+_UNCALIBRATED = (
+    "the train documents that Verifier-C's model held out have no whole chain of annotated "
+    "events here, so it keeps the paper's thresholds"
+)
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """More files for a data set's folder."""
+
+    write: Callable[[Path], None] = lambda folder: None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Models:
+    extractor: StoredExtractor | None = None
+    verifier_c: StoredExtractor | None = None
+
+    @classmethod
+    def open(cls, extractor: Path | None, verifier_c: Path | None) -> Self:
+        one, other = (
+            None if p is None else StoredExtractor.open(p) for p in (extractor, verifier_c)
+        )
+        if one and other and one.digest == other.digest:
+            raise InputError(
+                "this is the extractor's own model, so Verifier-C would agree with its every "
+                "mistake; train another, with another model=NAME or training_seed",
+                verifier_c,
+            )
+        return cls(one, other)
+
+    def require_unseen(self, splits: Splits) -> None:
+        for model in filter(None, (self.extractor, self.verifier_c)):
+            for split, documents in _held_out(splits):
+                model.require_unseen(((doc.doc_id, doc.text) for doc in documents), split)
+
+    def attachment(
+        self,
+        train: Sequence[Document],
+        maps: Maps,
+        windows_of: Callable[[Sequence[Document]], Sequence[Window]],
+    ) -> Attachment:
+        """Verifier-C. `train` has the annotated events, and `windows_of` keeps them as they are."""
+        if (model := self.verifier_c) is None:
+            return Attachment()
+        marks = set(model.record.calibrated)
+        unseen = [document for document in train if text_mark(document.text) in marks]
+        texts = {document.doc_id: document.text for document in unseen}
+        limits = calibrate(model, maps, windows_of(unseen), texts)
+        write = partial(write_verifier_c, model=model, limits=limits)
+        return Attachment(write, () if limits else (_UNCALIBRATED,))
+
+
+def _held_out(splits: Splits) -> Iterator[tuple[str, Sequence[Document]]]:
+    return ((split, own) for split, own in splits.documents.items() if split != "train")
