@@ -253,6 +253,7 @@ def evidence_reward(window, answer, settings, cycle_counts_invalid):
         "invalid": int(length == 0 or len(topk) > length or len(certificates) > length),
         "missing": k - length,
         "feasible": len(topk) == length == k == len(certificates) and all(valid),
+        "format": valid.count(True) / k,
     }
 
 

@@ -65,6 +65,9 @@ def prepare_documents(
     annotations: Annotations,
     models: Models = Models(),  # noqa: B008
 ) -> Preparation:
+    if annotations.events is None and models.extractor is None:
+        fixes = "give --events, or --predicted-events, or --extractor"
+        raise InputError(f"documents need their events; {fixes}")
     corpus = load_documents(source, out)
     require_replaceable(out)
     maps, skeletons = load_preset("documents", corpus.name, overrides)
@@ -76,12 +79,9 @@ def prepare_documents(
     if read is not None:
         documents, settings["predictions"] = dict(read.documents), dict(read.digests)
         notes.update(read.notes)
-    elif annotations.events is not None:
-        documents = read_quoted_events(annotations.events, corpus.documents)
     else:
-        raise InputError(
-            "documents need their events; give --events, --predicted-events or --extractor"
-        )
+        assert annotations.events is not None
+        documents = read_quoted_events(annotations.events, corpus.documents)
     documents = {doc_id: maps.respelt(document) for doc_id, document in documents.items()}
     aliases = read_aliases(annotations.aliases, documents) if annotations.aliases else Aliases()
 
