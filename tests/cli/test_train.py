@@ -18,6 +18,7 @@ from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.metrics import METRICS
 from ecpo_ray.tasks.ranking.reward import list_utility
 from ecpo_ray.tasks.ranking.reward_model import RewardModel
+from ecpo_ray.tasks.ranking.validator import validate
 from tests.cli.commands import ecpo
 from tests.handwritten import contents, handwritten, save
 
@@ -114,7 +115,8 @@ def test_best_of_eight_samples_beats_the_greedy_answer_by_the_reward_model(smoke
 
     def utility(path):
         pairs = zip(windows, lines_of(path), strict=True)
-        return sum(list_utility(model.scores(w), line["topk"], 0.9) for w, line in pairs)
+        prefixes = ((w, validate(w, line, 0.5).prefix) for w, line in pairs)
+        return sum(list_utility(model.scores(w), prefix, 0.9) for w, prefix in prefixes)
 
     assert utility(out) > utility(smoke.run / "predictions" / "test-ecpo.jsonl")
 
@@ -128,7 +130,8 @@ def test_a_baseline_trains_from_the_same_start_and_is_compared_under_its_name(sm
     assert summary["test"]["SFT"] == smoke.summary["test"]["SFT"]
     for line in lines_of(tmp_path / "metrics.jsonl", "rl"):
         terms = line["reward/rank"] + (line["reward/format"] + line["reward/cert"]) / 2
-        assert line["reward"] == pytest.approx(terms)
+        penalties = 2 * (line["reward/invalid"] + line["reward/missing"])
+        assert line["reward"] == pytest.approx(terms - penalties)
     assert "GRPO+Cert" in ecpo("compare", tmp_path).stdout
 
 
