@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ecpo_ray.tasks.ranking.assignment import (
     TOLERANCE,
@@ -36,20 +37,27 @@ class Ruling:
     """Only where it differs."""
 
 
-_Explain = Callable[[Bundle, str], tuple[dict[str, float], list[list[str]]]]
-"""From a bundle and its candidate to the terms and the defects."""
+class _Explained(NamedTuple):
+    scores: Sequence[float]
+    """In roster order."""
+    terms: Mapping[str, float]
+    defects: Sequence[Sequence[str]]
+
+
+_Explain = Callable[[Bundle, str], _Explained]
+"""From a bundle and its slot's candidate."""
 
 
 def rulings(window: Window, checked: Validation, settings: AnyVerifier) -> list[Ruling]:
     roster, explain = window.roster, _explainer(window, settings)
-    by_slot = list(map(settings.scorer(window), checked.bundles))
-    edges = [bundle_edges(scores, settings) for scores in by_slot]
+    by_slot = list(map(explain, checked.bundles, checked.prefix))
+    edges = [bundle_edges(slot.scores, settings) for slot in by_slot]
     slot_wise = earliest_optimum(edges)
     blind = unanimous_optimum([e if ok else {} for e, ok in zip(edges, checked.valid, strict=True)])
 
     found = []
     for j, (candidate, bundle) in enumerate(zip(checked.prefix, checked.bundles, strict=True)):
-        scores = dict(zip(roster, by_slot[j], strict=True))
+        scores = dict(zip(roster, by_slot[j].scores, strict=True))
         assigned, recovered = (None if c is None else roster[c] for c in (slot_wise[j], blind[j]))
         sound = checked.valid[j] and checked.list_valid
         if assigned is None and edges[j]:
@@ -63,12 +71,11 @@ def rulings(window: Window, checked: Validation, settings: AnyVerifier) -> list[
             outcome = f"Assigned to this candidate, but the {what} is invalid."
         else:
             outcome = "Certified."
-        terms, defects = explain(bundle, candidate)
         found.append(
             Ruling(
                 scores,
-                terms,
-                defects,
+                terms=by_slot[j].terms,
+                defects=by_slot[j].defects,
                 assigned=assigned,
                 recovered=recovered,
                 certified=sound and assigned == candidate,
@@ -91,23 +98,25 @@ def _explainer(window: Window, settings: AnyVerifier) -> _Explain:
 def _by_events(window: Window, settings: VerifierSettings) -> _Explain:
     verifier, index = Verifier(window, settings), settings.span_index(window)
 
-    def explain(bundle: Bundle, candidate: str) -> tuple[dict[str, float], list[list[str]]]:
-        support = verifier.verify(bundle).supports[window.roster.index(candidate)]
+    def explain(bundle: Bundle, candidate: str) -> _Explained:
+        verdict = verifier.verify(bundle)
+        support = verdict.supports[window.roster.index(candidate)]
         terms = {
             term.title().replace("_", ""): value
             for term, value in support._asdict().items()
             if getattr(settings, f"{term}_weight")
         }
-        return terms, list(citation_defects(window, candidate, bundle, index, settings.overlap))
+        defects = citation_defects(window, candidate, bundle, index, settings.overlap)
+        return _Explained(verdict.scores, terms, list(defects))
 
     return explain
 
 
 def _by_rereading(window: Window, verifier: VerifierC) -> _Explain:
-    def explain(bundle: Bundle, candidate: str) -> tuple[dict[str, float], list[list[str]]]:
-        c = window.roster.index(candidate)
-        terms = {term.title(): value for term, value in verifier.terms(bundle)[c]._asdict().items()}
-        return terms, list(verifier.defects(bundle, c))
+    def explain(bundle: Bundle, candidate: str) -> _Explained:
+        c, found = window.roster.index(candidate), verifier.terms(bundle)
+        terms = {term.title(): value for term, value in found[c]._asdict().items()}
+        return _Explained([one.score for one in found], terms, list(verifier.defects(bundle, c)))
 
     return explain
 
