@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field
 
 from ecpo_ray.corpora.linking import link_by_name
 from ecpo_ray.corpora.model import Document, EventMention
@@ -20,6 +20,7 @@ from ecpo_ray.extractor.readings import Reader
 from ecpo_ray.extractor.settings import ExtractorSettings
 from ecpo_ray.files import read_bytes, read_record, read_records
 from ecpo_ray.reports.progress import stage_progress
+from ecpo_ray.versions import at_most
 
 RECORD, MODEL, FOLDS = "extractor.json", "model", "folds"
 FORMAT_VERSION = 1
@@ -30,7 +31,9 @@ FROM_FOLDS = "predictions: train documents read by a fold's model, which had not
 class ExtractorRecord(BaseModel):
     """extractor.json."""
 
-    format_version: int = Field(default=FORMAT_VERSION, ge=1)
+    format_version: Annotated[int, Field(ge=1), at_most(FORMAT_VERSION, "extractor")] = (
+        FORMAT_VERSION
+    )
     corpora: list[str]
     """The curriculum's, and last its own."""
     settings: ExtractorSettings
@@ -40,16 +43,6 @@ class ExtractorRecord(BaseModel):
     """The `text_mark` of each document that it learnt from."""
     calibrated: list[str]
     """And of each on which its thresholds were chosen."""
-
-    @field_validator("format_version")
-    @classmethod
-    def _is_known(cls, version: int) -> int:
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"the extractor has format {version}, but this release reads up to "
-                f"{FORMAT_VERSION}; upgrade ecpo-ray"
-            )
-        return version
 
 
 class FoldLine(BaseModel):

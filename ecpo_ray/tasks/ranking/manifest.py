@@ -1,12 +1,13 @@
 """`dataset.json`: what a data set says about itself. A folder written by hand needs none."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, JsonValue
 
 from ecpo_ray.files import read_record
 from ecpo_ray.tasks.ranking.records import Record
+from ecpo_ray.versions import at_most
 
 MANIFEST = "dataset.json"
 FORMAT_VERSION = 1
@@ -45,7 +46,9 @@ _ROSTERS = {
 class Manifest(Record):
     """dataset.json."""
 
-    format_version: int = Field(default=FORMAT_VERSION, ge=1)
+    format_version: Annotated[int, Field(ge=1), at_most(FORMAT_VERSION, "data set")] = (
+        FORMAT_VERSION
+    )
     task: Literal["ranking"] = "ranking"
     source: str = "the documents"
     """The corpus's name."""
@@ -57,16 +60,6 @@ class Manifest(Record):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     checksum: str | None = None
     """Of the other files as `ecpo prepare` left them. It replaces no folder that differs."""
-
-    @field_validator("format_version")
-    @classmethod
-    def _is_known(cls, version: int) -> int:
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"the data set has format {version}, but this release reads up to "
-                f"{FORMAT_VERSION}; upgrade ecpo-ray"
-            )
-        return version
 
     @property
     def provenance(self) -> str:
