@@ -68,7 +68,7 @@ class EvidenceReward:
     invalid: int
     missing: int
     feasible: bool
-    format: float = 0.0
+    format: float
 
 
 def evidence_rewards(

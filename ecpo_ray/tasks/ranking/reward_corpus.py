@@ -39,10 +39,6 @@ class ComparisonSet:
         ]
 
 
-def roster_features(window: Window, aligner: AlignerSettings) -> list[Features]:
-    return [described.phi for described in describe_roster(window, aligner, None)]
-
-
 def describe_roster(
     window: Window, aligner: AlignerSettings, encoder: GraphEncoder | None
 ) -> list[Description]:

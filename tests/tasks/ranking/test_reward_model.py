@@ -11,7 +11,7 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.ranking import perturbations
 from ecpo_ray.tasks.ranking.aligner import AlignerSettings
 from ecpo_ray.tasks.ranking.features import Features
-from ecpo_ray.tasks.ranking.reward_corpus import comparison_set, roster_features
+from ecpo_ray.tasks.ranking.reward_corpus import comparison_set, describe_roster
 from ecpo_ray.tasks.ranking.reward_model import (
     Objective,
     RewardModel,
@@ -24,6 +24,10 @@ from tests.tasks.ranking.worked import A1, A2, TRIO, event, window
 ALIGNER = AlignerSettings()
 SETTINGS = RewardModelSettings()
 SIZE = len(Features._fields)
+
+
+def roster_features(window, aligner):
+    return [described.phi for described in describe_roster(window, aligner, None)]
 
 
 def labelled(rule, seeds):
