@@ -13,6 +13,7 @@ from actors.scorer import CLASSIFIER
 from actors.team import Team
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.rl.advantages import group_rewards, is_tied
 from ecpo_ray.rl.groups import Rewards
 from ecpo_ray.rl.schedule import ExampleOrder
 from ecpo_ray.rl.stream import GroupFailed
@@ -115,16 +116,18 @@ class Pipeline:
             verdict = await team.verifiers.call("verify", context, drawn.members)
 
         scores = await team.scorer.call("score", context, problem.prompts, drawn.members, verdict)
+        rewards = self._checked(posed, {**verdict.rewards, **scores})
         return Outcome(
             index=index,
             posed=posed,
             version=drawn.version,
-            rewards=self._checked(posed, {**verdict.rewards, **scores}),
+            rewards=rewards,
             weights=self._weights,
             valid=verdict.valid,
             retried=retried,
             tally=drawn.tally,
             members=drawn.members,
+            tied=is_tied(group_rewards(rewards, self._weights, self._rl)),
         )
 
     def _checked(self, posed: Posed, components: Components) -> Rewards:

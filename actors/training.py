@@ -97,6 +97,8 @@ async def _rl(run: Run, team: Team) -> None:
             if run.checkpoint_due() and (progress.step < rl.steps or run.endangered):
                 await run.save(await team.learner.state())
             await _evaluate_if_due(run, team, adapter)
+    if progress.step < rl.steps:
+        log.info("Stopping early: %d evaluations in a row brought no gain", progress.stalled)
 
     await run.save(await team.learner.state())
     await run.saver.finish()
@@ -113,7 +115,7 @@ async def rl_steps(
     )
     with run.stage(until, lambda: stream.waiting):
         async with aclosing(stream.batches(rl.steps - progress.step)) as batches:
-            while progress.step < until:
+            while progress.step < until and not run.stops_early:
                 batch = await anext(batches)
                 with run.step() as step:
                     version, beta = progress.updates, progress.beta

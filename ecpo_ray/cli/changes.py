@@ -32,4 +32,5 @@ def with_changes(settings: Section, words: Sequence[str], example: str) -> Secti
         problem = f"{first['msg'].lower()}, but it is {first['input']!r}"
         if first["type"] == "value_error":
             problem = first["msg"].removeprefix("Value error, ")
-        raise InputError(problem, field=f"{prefix}{first['loc'][0]}") from None
+        field = f"{prefix}{first['loc'][0]}" if first["loc"] else None
+        raise InputError(problem, field=field) from None

@@ -39,6 +39,17 @@ def check(
 
 def report(folder: Path) -> None:
     """Validate every file of a data set, then print what it holds and any warnings."""
+    from ecpo_ray.data_folders import stored_task
+
+    if stored_task(folder) == "extraction":
+        from ecpo_ray.tasks.extraction.overview import describe
+
+        typer.echo(describe(folder))
+    else:
+        _report_ranking(folder)
+
+
+def _report_ranking(folder: Path) -> None:
     from ecpo_ray.tasks.ranking.dataset import load_dataset, read_audit_refs
     from ecpo_ray.tasks.ranking.overview import describe, find_warnings
     from ecpo_ray.tasks.ranking.reach import measure_reach

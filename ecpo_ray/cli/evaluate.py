@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -31,11 +33,86 @@ def evaluate(
         Path | None, typer.Option(metavar="FILE", help="Also write each window's metrics here.")
     ] = None,
 ) -> None:
-    """Score a predictions file on the eleven ranking and evidence metrics."""
-    from ecpo_ray.cli.changes import with_changes
+    """Score a predictions file on the metrics of its data set's task."""
+    from ecpo_ray.data_folders import stored_task
     from ecpo_ray.files import write_json_lines
-    from ecpo_ray.reports.tables import metrics_table, verifier_title
+    from ecpo_ray.reports.tables import metrics_table
     from ecpo_ray.runs.fetching import fetched
+
+    if per_window is not None and per_window.resolve() == predictions.resolve():
+        raise InputError("--per-window would overwrite the predictions; name another", per_window)
+    with fetched(data) as folder:
+        score = _ranking if stored_task(folder) == "ranking" else _pooled
+        result = score(folder, split, predictions, verifier, changes or [])
+
+    if per_window is not None:
+        rows = ({"window_id": name, **metrics} for name, metrics in result.per_window.items())
+        write_json_lines(per_window, rows)
+    count = len(result.per_window)
+    if as_json:
+        context = {"split": split, "windows": count, "missing": result.missing}
+        print(
+            json.dumps({**result.means, **context, "provenance": result.provenance, **result.more})
+        )
+        return
+    print(metrics_table({split: result.means, **result.parts}), end="\n\n")
+    missing = f"Missing from the predictions, and scored zero: {result.missing}."
+    print("\n".join([f"{result.noun.capitalize()}s: {count}. {missing}", *result.notes]))
+    print(result.provenance)
+
+
+@dataclass(frozen=True)
+class _Result:
+    means: Mapping[str, float]
+    per_window: Mapping[str, Mapping[str, float]]
+    missing: int
+    provenance: str
+    notes: Sequence[str]
+    more: Mapping[str, object]
+    """For the JSON object."""
+    parts: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    noun: str = "window"
+
+
+def _pooled(
+    folder: Path, split: str, predictions: Path, verifier: str | None, changes: Sequence[str]
+) -> _Result:
+    from ecpo_ray.reports.pooling import totals
+    from ecpo_ray.reports.views import PooledView, task_of, view_class
+
+    kind = view_class(task := task_of(folder))
+    if kind is None or not issubclass(kind, PooledView):
+        raise InputError(f"this release cannot score the task {task!r}", folder)
+    if changes:
+        raise InputError(f"the metrics of {task} have no settings; leave out {changes[0]!r}")
+    view = kind(folder, split, runs=[])
+    answers = view.read(predictions)
+    if view.clusters.keys().isdisjoint(answers):
+        problem = f"no line here is for a {view.noun} of the {split} split; check --split"
+        raise InputError(problem, predictions)
+    scores = view.scores(answers, verifier or view.default_verifiers[0])
+    tallies, names = view.tallies(answers), dict.fromkeys(view.parts.values())
+    parts = {
+        name: view.pooled(totals(row for e, row in tallies.items() if view.parts[e] == name))
+        for name in (names if len(names) > 1 else ())
+    }
+    return _Result(
+        view.pooled(totals(tallies.values())),
+        scores,
+        len(view.clusters.keys() - answers.keys()),
+        view.provenance,
+        view.notes,
+        {"parts": parts},
+        parts,
+        view.noun,
+    )
+
+
+def _ranking(
+    folder: Path, split: str, predictions: Path, verifier: str | None, changes: Sequence[str]
+) -> _Result:
+    from ecpo_ray.cli.changes import with_changes
+    from ecpo_ray.reports.tables import verifier_title
     from ecpo_ray.tasks.ranking import evaluation
     from ecpo_ray.tasks.ranking.dataset import load_dataset
     from ecpo_ray.tasks.ranking.hotpot.evaluation import (
@@ -49,39 +126,24 @@ def evaluate(
 
     name = "a" if verifier is None else verifier
     letter = TWO_HOP_NAME if name.lower() == TWO_HOP_NAME else verifier_letter(name)
-    if per_window is not None and per_window.resolve() == predictions.resolve():
-        raise InputError("--per-window would overwrite the predictions; name another", per_window)
     settings: AnyVerifier
-    with fetched(data) as folder:
-        dataset = load_dataset(folder)
-        answers = evaluation.read_predictions(predictions, dataset)
-        if letter == TWO_HOP_NAME or (verifier is None and is_two_hop(dataset)):
-            letter, title = TWO_HOP_NAME, "the two-hop evaluator"
-            settings = two_hop = with_changes(TwoHopSettings(), changes or [], _EXAMPLE)
-            result = evaluate_two_hop(dataset, split, answers, two_hop)
-        else:
-            title = verifier_title(letter)
-            ready = any_verifier_beside(VerifierSettings(), letter, dataset)
-            settings = with_changes(ready, changes or [], _EXAMPLE)
-            result = evaluation.evaluate(dataset, split, answers, settings)
+    dataset = load_dataset(folder)
+    answers = evaluation.read_predictions(predictions, dataset)
+    if letter == TWO_HOP_NAME or (verifier is None and is_two_hop(dataset)):
+        letter, title = TWO_HOP_NAME, "the two-hop evaluator"
+        settings = two_hop = with_changes(TwoHopSettings(), changes, _EXAMPLE)
+        result = evaluate_two_hop(dataset, split, answers, two_hop)
+    else:
+        title = verifier_title(letter)
+        ready = any_verifier_beside(VerifierSettings(), letter, dataset)
+        settings = with_changes(ready, changes, _EXAMPLE)
+        result = evaluation.evaluate(dataset, split, answers, settings)
 
-    if per_window is not None:
-        rows = ({"window_id": name, **metrics} for name, metrics in result.per_window.items())
-        write_json_lines(per_window, rows)
     count = len(result.per_window)
     for fault, names in result.faults.items():
         log.warning("%d of %d windows, the first %r: %s", len(names), count, names[0], fault)
-    if as_json:
-        context = {
-            "split": split,
-            "windows": count,
-            "missing": result.missing,
-            "provenance": dataset.provenance,
-            "verifier": {"name": letter, **settings.model_dump()},
-        }
-        print(json.dumps({**result.means, **context}))
-    else:
-        print(metrics_table({split: result.means}), end="\n\n")
-        print(f"Windows: {count}. Missing from the predictions, and scored zero: {result.missing}.")
-        print(" ".join(["Scored by", title, *(["with", *changes] if changes else [])]) + ".")
-        print(dataset.provenance)
+    note = " ".join(["Scored by", title, *(["with", *changes] if changes else [])]) + "."
+    judge = {"verifier": {"name": letter, **settings.model_dump()}}
+    return _Result(
+        result.means, result.per_window, result.missing, dataset.provenance, [note], judge
+    )

@@ -11,6 +11,7 @@ from ecpo_ray.cli.check import check
 from ecpo_ray.cli.compare import compare
 from ecpo_ray.cli.evaluate import evaluate
 from ecpo_ray.cli.extractor import extractor
+from ecpo_ray.cli.guidelines import guidelines
 from ecpo_ray.cli.predict import predict
 from ecpo_ray.cli.prepare import prepare
 from ecpo_ray.cli.report import report
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 app.command()(extractor)
 app.command()(prepare)
+app.command()(guidelines)
 app.command()(check)
 app.command()(train)
 app.command()(status)

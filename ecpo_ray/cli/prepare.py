@@ -1,7 +1,7 @@
 """`ecpo prepare`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +11,7 @@ import typer
 from ecpo_ray.errors import InputError
 
 if TYPE_CHECKING:
+    from ecpo_ray.extractor.readings import Extractor
     from ecpo_ray.tasks.ranking.prepare.pipeline import Preparation
 
 _MAPS = ("--stage-map", "--role-map", "--skeletons", "--preset")
@@ -35,6 +36,14 @@ _FLAGS = {
         "--export-textee",
     ),
 }
+_WINDOWS = ("--splits", "--max-tokens", "--name", "--mix", "--borrow-schemas")
+_EVENT_FORMATS = ("casie", "m2e2", "maven-arg", "phee", "rams", "standoff", "textee", "wikievents")
+_TASKS: dict[str, Mapping[str, Sequence[str]]] = {
+    "ranking": _FLAGS,
+    "extraction": dict.fromkeys(_EVENT_FORMATS, _WINDOWS),
+}
+"""The formats of each task, and the flags of each format."""
+_FORMATS = sorted({name for formats in _TASKS.values() for name in formats})
 
 
 class _Roster(StrEnum):
@@ -48,7 +57,7 @@ def _file(help_text: str, metavar: str = "FILE") -> object:
 
 
 def prepare(
-    format_name: Annotated[str, typer.Argument(metavar="FORMAT", help=f"{', '.join(_FLAGS)}.")],
+    format_name: Annotated[str, typer.Argument(metavar="FORMAT", help=f"{', '.join(_FORMATS)}.")],
     source: Annotated[
         Path,
         typer.Argument(
@@ -56,7 +65,10 @@ def prepare(
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the data set.")],
-    task: Annotated[str, typer.Option(help="What the data set is for.")] = "ranking",
+    task: Annotated[
+        str | None,
+        typer.Option(help=f"{', '.join(_TASKS)}. By default the first that reads FORMAT."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Seeds the splits, the noise and the ids.")] = 0,
     noise: Annotated[
         float | None,
@@ -88,15 +100,28 @@ def prepare(
         typer.Option("--export-textee", help="Write the documents for an extractor instead."),
     ] = False,
     extractor: Annotated[
-        Path | None, _file("Predict the events with this model from `ecpo extractor`.", "DIR")
+        Path | None,
+        _file("Predict the events: a model from `ecpo extractor`, or an extraction run.", "DIR"),
     ] = None,
     verifier_c: Annotated[
         Path | None, _file("Another such model, for Verifier-C to read citations with.", "DIR")
     ] = None,
+    splits: Annotated[
+        Path | None, _file("For extraction: TextEE's train.txt, dev.txt and test.txt.", "DIR")
+    ] = None,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(min=8, metavar="N", help="For extraction: the longest window (default 400)."),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="For extraction: the corpus's name.")] = None,
+    mix: Annotated[
+        list[Path] | None, _file("For extraction: add this data set. Repeat it for more.", "DIR")
+    ] = None,
+    borrow_schemas: Annotated[
+        list[Path] | None, _file("For extraction: add only this data set's schemas.", "DIR")
+    ] = None,
 ) -> None:
     """Turn a public corpus, or your own documents, into a data set."""
-    if task != "ranking":
-        raise InputError(f"this release cannot prepare the task {task!r}; use --task ranking")
     flags = {
         "--noise": noise,
         "--stage-map": stage_map,
@@ -112,8 +137,22 @@ def prepare(
         "--export-textee": export_textee or None,
         "--extractor": extractor,
         "--verifier-c": verifier_c,
+        "--splits": splits,
+        "--max-tokens": max_tokens,
+        "--name": name,
+        "--mix": mix or None,
+        "--borrow-schemas": borrow_schemas or None,
     }
-    _require_sense(format_name, [flag for flag, value in flags.items() if value is not None])
+    task = _task(task, format_name)
+    _require_sense(task, format_name, [flag for flag, value in flags.items() if value is not None])
+    if task == "extraction":
+        from ecpo_ray.cli.check import report
+        from ecpo_ray.tasks.extraction.prepare import Options, prepare_extraction
+
+        options = Options(seed, splits, max_tokens, name, mix or (), borrow_schemas or ())
+        _count(*prepare_extraction(format_name, source, out, options))
+        typer.echo()
+        return report(out)
     if noise is not None and not 0 <= noise < math.inf:
         raise InputError(f"--noise is {noise}; give a finite number, 0 or more")
     if export_textee:
@@ -128,7 +167,7 @@ def prepare(
     from ecpo_ray.tasks.ranking.prepare.preset import Overrides
 
     overrides = Overrides(stage_map, role_map, skeletons, preset)
-    models = Models.open(extractor, verifier_c)
+    models = Models.open(_extractor(extractor, format_name), verifier_c)
     if format_name != "documents":
         done = prepare_ranking(
             format_name,
@@ -150,16 +189,36 @@ def prepare(
     return _show(done, out, "events", "that matters only for training")
 
 
-def _require_sense(format_name: str, given: list[str]) -> None:
-    if format_name not in _FLAGS:
-        raise InputError(f"this release cannot read {format_name!r}; use {', '.join(_FLAGS)}")
+def _task(task: str | None, format_name: str) -> str:
+    if task is not None and task not in _TASKS:
+        raise InputError(f"this release cannot prepare the task {task!r}; use {', '.join(_TASKS)}")
+    if not (readers := [name for name, formats in _TASKS.items() if format_name in formats]):
+        raise InputError(f"this release cannot read {format_name!r}; use {', '.join(_FORMATS)}")
+    if task is not None and task not in readers:
+        raise InputError(f"{format_name} is no format for {task}; use --task {readers[0]}")
+    return task or readers[0]
+
+
+def _require_sense(task: str, format_name: str, given: list[str]) -> None:
     for flag in given:
-        if flag not in _FLAGS[format_name]:
-            raise InputError(f"{flag} does not apply to {format_name}; leave it out")
+        if flag not in _TASKS[task][format_name]:
+            raise InputError(f"{flag} does not apply to {format_name} for {task}; leave it out")
         if "--export-textee" in given and flag not in ("--export-textee", "--arguments"):
             raise InputError(f"{flag} changes nothing that --export-textee writes; leave it out")
     if len(sources := [flag for flag in _SOURCES_OF_EVENTS if flag in given]) > 1:
         raise InputError(f"{sources[0]} takes the place of {sources[1]}; give only one")
+
+
+def _extractor(folder: Path | None, format_name: str) -> "Path | Extractor | None":
+    from ecpo_ray.runs.folder import MARKER, RunFolder
+    from ecpo_ray.runs.stored_policy import reading_policy
+
+    if folder is None or not (folder / MARKER).is_file():
+        return folder
+    from ecpo_ray.extractor.generative import GenerativeExtractor
+
+    with reading_policy(run := RunFolder(folder)):
+        return GenerativeExtractor.open(run, format_name)
 
 
 def _hotpotqa(source: Path, out: Path, seed: int) -> None:
@@ -171,10 +230,10 @@ def _hotpotqa(source: Path, out: Path, seed: int) -> None:
 
 
 def _export(format_name: str, source: Path, out: Path, seed: int, arguments: Path | None) -> None:
+    from ecpo_ray.corpora.splits import split_documents
     from ecpo_ray.tasks.ranking.prepare.documents import load_documents
     from ecpo_ray.tasks.ranking.prepare.export import export_textee
     from ecpo_ray.tasks.ranking.prepare.pipeline import load_corpus
-    from ecpo_ray.tasks.ranking.prepare.splits import split_documents
 
     own = format_name == "documents"
     corpus = load_documents(source, out) if own else load_corpus(format_name, source, arguments)

@@ -28,7 +28,9 @@ def train(
 
                 summary = driver.train(job, opened.folder, opened.checkpoint)
             else:
-                log.info("This run has already finished. Name a new run_dir, or raise rl.steps.")
+                early = summary.rl_steps < opened.recipe.rl.steps
+                limit = "eval.patience" if early else "rl.steps"
+                log.info("This run has already finished. Name a new run_dir, or raise %s.", limit)
     except KeyboardInterrupt as stop:
         log.info("Stopped. The same command resumes the run.")
         raise typer.Exit(exit_status(stop)) from None

@@ -6,19 +6,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from ecpo_ray.corpora.casie import read_casie
+from ecpo_ray.corpora.m2e2 import read_m2e2
 from ecpo_ray.corpora.maven_arg import read_maven_arg
 from ecpo_ray.corpora.maven_ere import read_maven_ere
 from ecpo_ray.corpora.model import Corpus, Document
+from ecpo_ray.corpora.phee import read_phee
 from ecpo_ray.corpora.rams import read_rams
+from ecpo_ray.corpora.standoff import read_standoff
 from ecpo_ray.corpora.textee import read_textee
 from ecpo_ray.corpora.wikievents import read_wikievents
 from ecpo_ray.errors import InputError
 
 READERS: dict[str, Callable[[Path], Corpus]] = {
     "casie": read_casie,
+    "m2e2": read_m2e2,
     "maven-arg": read_maven_arg,
     "maven-ere": read_maven_ere,
+    "phee": read_phee,
     "rams": read_rams,
+    "standoff": read_standoff,
     "textee": read_textee,
     "wikievents": read_wikievents,
 }

@@ -25,14 +25,20 @@ def f1_scores(pairs: Iterable[tuple[Document, Document]]) -> dict[str, float]:
     }
 
 
+def score_tuples(
+    etype: str, trigger: Hashable, arguments: Iterable[tuple[str, Hashable]]
+) -> Iterator[tuple[str, Hashable]]:
+    """What an event adds to the set of each score. An argument is a role and a span."""
+    yield "TI", trigger
+    yield "TC", (trigger, etype)
+    for role, span in arguments:
+        yield "AI", (etype, span)
+        yield "AC", (etype, span, role)
+        yield "AI+", (trigger, etype, span)
+        yield "AC+", (trigger, etype, span, role)
+
+
 def _tuples(document: Document, text: TokenisedText) -> Iterator[tuple[str, Hashable]]:
     for event in document.events:
-        trigger = covering(text, event.trigger)
-        yield "TI", trigger
-        yield "TC", (trigger, event.etype)
-        for participant in event.participants:
-            argument = event.etype, covering(text, participant.mention)
-            yield "AI", argument
-            yield "AC", (argument, participant.role)
-            yield "AI+", (trigger, argument)
-            yield "AC+", (trigger, argument, participant.role)
+        arguments = ((one.role, covering(text, one.mention)) for one in event.participants)
+        yield from score_tuples(event.etype, covering(text, event.trigger), arguments)

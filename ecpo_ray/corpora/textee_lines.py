@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -16,6 +17,7 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_records
 
 SAME_TRIGGER = "events merged with another on the same trigger"
+UNPLACED = "spans left out for not being in the text"
 PARTLY_READ = "documents of which the lines leave some text out"
 
 
@@ -23,6 +25,11 @@ class _Span(SourceRecord):
     start: int
     end: int
     text: str | None = None
+
+    @property
+    def placed(self) -> bool:
+        """One negative number at both ends marks generated words that the text lacks."""
+        return not self.start == self.end < 0
 
 
 class _Entity(_Span):
@@ -43,26 +50,77 @@ class _Event(SourceRecord):
     arguments: list[_Argument] | None = None
 
 
-class _Record(SourceRecord):
+class TokenEvent(NamedTuple):
+    etype: str
+    trigger: _Span
+    arguments: list[tuple[str, _Span]]
+
+
+class Annotations(SourceRecord):
     doc_id: str = Field(min_length=1)
-    text: str | None = None
-    tokens: list[str]
+    wnd_id: str | None = None
     event_mentions: list[_Event]
     entity_mentions: list[_Entity] | None = None
+
+    def events(self, tokens: Sequence[str], path: Path, line: int) -> Iterator[TokenEvent]:
+        """Checked against the tokens."""
+
+        def checked(field: str, span: _Span | None) -> _Span:
+            if span is None:
+                problem = "give this a start and an end, or an entity_id that is in entity_mentions"
+                raise InputError(problem, path, line, field)
+            if span.placed and (fault := _fault(span, tokens)):
+                problem = f"{fault}; offsets count tokens, and the end is exclusive"
+                raise InputError(problem, path, line, field)
+            return span
+
+        for i, event in enumerate(self.event_mentions):
+            field = f"event_mentions[{i}]"
+            arguments = [
+                (argument.role, checked(f"{field}.arguments[{j}]", self._span(argument)))
+                for j, argument in enumerate(event.arguments or ())
+            ]
+            yield TokenEvent(
+                event.event_type, checked(f"{field}.trigger", event.trigger), arguments
+            )
+
+    def _span(self, argument: _Argument) -> _Span | None:
+        if argument.start is not None and argument.end is not None:
+            return _Span(start=argument.start, end=argument.end, text=argument.text)
+        return next((e for e in self.entity_mentions or () if e.id == argument.entity_id), None)
+
+
+class Record(Annotations):
+    text: str | None = None
+    tokens: list[str]
     split: str | None = None
+    corpus: str | None = None
+
+
+def _fault(span: _Span, tokens: Sequence[str]) -> str | None:
+    if not 0 <= span.start < span.end <= len(tokens):
+        return f"{span.start} to {span.end} is no part of the line's {len(tokens)} tokens"
+    words = " ".join(tokens[span.start : span.end])
+    # Generative extractors often give the text in another case.
+    if not squeeze(words) or squeeze(span.text or words).casefold() != squeeze(words).casefold():
+        return f"tokens {span.start} to {span.end} are {words!r:.60}, not {span.text!r:.60}"
+    return None
 
 
 @dataclass(frozen=True, slots=True)
 class Line:
     """A document, or any excerpt of one."""
 
-    record: _Record
+    record: Record
     path: Path
     number: int
 
     @property
     def split(self) -> str | None:
         return SPLIT_NAMES.get(self.record.split or "") or native_split(self.path)
+
+    def events(self) -> Iterator[TokenEvent]:
+        return self.record.events(self.record.tokens, self.path, self.number)
 
     def error(self, field: str, problem: str) -> InputError:
         return InputError(problem, self.path, self.number, field)
@@ -79,7 +137,7 @@ def line_files(source: Path) -> list[Path]:
 
 def read_lines(source: Path) -> Iterator[Line]:
     for path in line_files(source):
-        for number, record in read_records(path, _Record):
+        for number, record in read_records(path, Record):
             yield Line(record, path, number)
 
 
@@ -98,11 +156,11 @@ def place_events(
         read[excerpt.place : place] = b"\1" * ends[-1]
 
         readings: dict[Mention, list[EventMention]] = {}
-        for event in dict.fromkeys(excerpt.events()):
+        for event in dict.fromkeys(excerpt.events(notes)):
             readings.setdefault(event.trigger, []).append(event)
         for trigger, events in readings.items():
             kept[trigger] = max(kept.get(trigger, events), events, key=_arguments)
-        count += len(line.record.event_mentions)
+        count += sum(event.trigger.placed for event in line.record.event_mentions)
     placed = tuple(event for events in kept.values() for event in events)
     notes[SAME_TRIGGER] += count - len(placed)
     notes[PARTLY_READ] += not all(read)
@@ -134,7 +192,7 @@ def _place(line: Line, text: str, finder: Finder, previous_end: int) -> int:
     return places[0]
 
 
-def _mismatch(record: _Record, wanted: str, finder: Finder) -> str:
+def _mismatch(record: Record, wanted: str, finder: Finder) -> str:
     starts = list(finder.places(wanted[:8])) or [0]
     agreed = max(
         sum(takewhile(bool, map(str.__eq__, wanted, finder.visible[start:]))) for start in starts
@@ -158,38 +216,20 @@ class _Excerpt:
     ends: Sequence[int]
     """How many visible characters come before each token, and before the line's end."""
 
-    def events(self) -> Iterator[EventMention]:
-        for i, event in enumerate(self.line.record.event_mentions):
-            field = f"event_mentions[{i}]"
-            participants = dict.fromkeys(
-                self._participant(f"{field}.arguments[{j}]", argument)
-                for j, argument in enumerate(event.arguments or ())
-            )
-            trigger = self._mention(f"{field}.trigger", event.trigger)
-            yield EventMention(event.event_type, trigger, tuple(participants))
+    def events(self, notes: Counter[str]) -> Iterator[EventMention]:
+        for etype, trigger, arguments in self.line.events():
+            spans = [trigger, *(span for _, span in arguments)]
+            notes[UNPLACED] += sum(not span.placed for span in spans)
+            if trigger.placed:
+                participants = (self._participant(r, span) for r, span in arguments if span.placed)
+                yield EventMention(
+                    etype, self._mention(trigger), tuple(dict.fromkeys(participants))
+                )
 
-    def _participant(self, field: str, argument: _Argument) -> Participant:
-        span: _Span | None
-        if argument.start is not None and argument.end is not None:
-            span = _Span(start=argument.start, end=argument.end, text=argument.text)
-        else:
-            entities = self.line.record.entity_mentions or ()
-            span = next((entity for entity in entities if entity.id == argument.entity_id), None)
-        if span is None:
-            problem = "give this a start and an end, or an entity_id that is in entity_mentions"
-            raise self.line.error(field, problem)
-        mention = self._mention(field, span)
-        return Participant(argument.role, mention, link_by_name(self.doc_id, mention.of(self.text)))
+    def _participant(self, role: str, span: _Span) -> Participant:
+        mention = self._mention(span)
+        return Participant(role, mention, link_by_name(self.doc_id, mention.of(self.text)))
 
-    def _mention(self, field: str, span: _Span) -> Mention:
-        tokens, fix = self.line.record.tokens, "offsets count tokens, and the end is exclusive"
-        if not 0 <= span.start < span.end <= len(tokens):
-            problem = f"{span.start} to {span.end} is no part of the line's {len(tokens)} tokens"
-            raise self.line.error(field, f"{problem}; {fix}")
-        words = " ".join(tokens[span.start : span.end])
+    def _mention(self, span: _Span) -> Mention:
         length = self.ends[span.end] - self.ends[span.start]
-        # Generative extractors often give the text in another case.
-        if not length or squeeze(span.text or words).casefold() != squeeze(words).casefold():
-            problem = f"tokens {span.start} to {span.end} are {words!r:.60}, not {span.text!r:.60}"
-            raise self.line.error(field, f"{problem}; {fix}")
         return self.finder.mention(self.place + self.ends[span.start], length)

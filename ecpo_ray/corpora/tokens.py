@@ -1,5 +1,6 @@
 """Between a text's characters and somebody's tokens, without changing the text."""
 
+import hashlib
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
@@ -18,6 +19,15 @@ _VISIBLE_RUN = re.compile(f"[^{_INVISIBLE}]+")
 def squeeze(text: str) -> str:
     """What no tokeniser leaves out: the text without white space and control characters."""
     return "".join(_VISIBLE_RUN.findall(text))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def text_mark(text: str) -> str:
+    """The same however the text is spaced."""
+    return digest(squeeze(text))
 
 
 def tokenise(text: str) -> TokenisedText:

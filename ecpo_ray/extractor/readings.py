@@ -1,8 +1,13 @@
 """What can be asked of a trained extractor. Nothing here needs torch."""
 
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ecpo_ray.corpora.model import EventMention, Mention
+from ecpo_ray.corpora.model import Document, EventMention, Mention
+from ecpo_ray.corpora.predictions import Predictions
+from ecpo_ray.corpora.tokens import text_mark
+from ecpo_ray.errors import InputError
 
 
 class Reading(NamedTuple):
@@ -17,3 +22,27 @@ class Reader(Protocol):
     def as_trigger(self, text: str, mention: Mention) -> list[Reading]: ...
 
     def as_argument(self, text: str, mention: Mention) -> list[Reading]: ...
+
+
+class Extractor(Protocol):
+    """A frozen source of events for `ecpo prepare`."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def require_unseen(self, texts: Iterable[tuple[str, str]], split: str) -> None:
+        """`texts` are a held-out split's, each after its id."""
+
+    def predict(self, splits: Mapping[str, Sequence[Document]]) -> Predictions: ...
+
+
+def refuse_seen(
+    texts: Iterable[tuple[str, str]], known: Collection[str], split: str, model: Path, trainer: str
+) -> None:
+    """`known` has the `text_mark` of all that the command `trainer` gave the model."""
+    if seen := [doc_id for doc_id, text in texts if text_mark(text) in known]:
+        raise InputError(
+            f"this model was trained on {len(seen):,} of the {split} documents, such as "
+            f"{seen[0]!r}; give `{trainer}` and `ecpo prepare` one source and one --seed",
+            model,
+        )

@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field
 from ecpo_ray.corpora.linking import link_by_name
 from ecpo_ray.corpora.model import Document, EventMention
 from ecpo_ray.corpora.predictions import Predictions
-from ecpo_ray.corpora.tokens import squeeze
+from ecpo_ray.corpora.tokens import digest, text_mark
 from ecpo_ray.errors import InputError
-from ecpo_ray.extractor.readings import Reader
+from ecpo_ray.extractor.readings import Reader, refuse_seen
 from ecpo_ray.extractor.settings import ExtractorSettings
 from ecpo_ray.files import read_bytes, read_record, read_records
 from ecpo_ray.reports.progress import stage_progress
@@ -49,15 +49,6 @@ class FoldLine(BaseModel):
     text: str
     """The `digest` of the exact text, since the events' offsets hold for no other."""
     events: tuple[EventMention, ...]
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
-
-
-def text_mark(text: str) -> str:
-    """The same however the text is spaced."""
-    return digest(squeeze(text))
 
 
 @dataclass(frozen=True)
@@ -93,14 +84,8 @@ class StoredExtractor:
         shutil.copyfile(self.folder / RECORD, folder / RECORD)
 
     def require_unseen(self, texts: Iterable[tuple[str, str]], split: str) -> None:
-        """`texts` are a held-out split's, each after its id."""
         known = {*self.record.learnt, *self.record.calibrated}
-        if seen := [doc_id for doc_id, text in texts if text_mark(text) in known]:
-            raise InputError(
-                f"this model was trained on {len(seen):,} of the {split} documents, such as "
-                f"{seen[0]!r}; give `ecpo extractor` and `ecpo prepare` one source and one --seed",
-                self.folder,
-            )
+        refuse_seen(texts, known, split, self.folder, trainer="ecpo extractor")
 
     def predict(self, splits: Mapping[str, Sequence[Document]]) -> Predictions:
         """No document's events come from a model that learnt from it."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ecpo_ray.corpora.model import Corpus
+from ecpo_ray.corpora.tokens import digest, text_mark
 from ecpo_ray.errors import InputError
 from ecpo_ray.extractor.curriculum import Documents, Lesson, Plan
 from ecpo_ray.extractor.fitting import choose_thresholds, fit
@@ -21,8 +22,6 @@ from ecpo_ray.extractor.stored import (
     ExtractorRecord,
     FoldLine,
     StoredExtractor,
-    digest,
-    text_mark,
 )
 from ecpo_ray.extractor.tagger import Tagger
 from ecpo_ray.files import read_record, write_json_lines

@@ -22,7 +22,7 @@ from ecpo_ray.policy.lora import Lora
 from ecpo_ray.policy.optimizer import Optimizer
 from ecpo_ray.policy.process import limit_gpu_memory, peak_memory
 from ecpo_ray.policy.settings import Device, LearnerSettings, ModelSettings
-from ecpo_ray.rl.batching import MicroBatch, plan_micro_batches
+from ecpo_ray.rl.batching import MicroBatch, families, plan_micro_batches
 from ecpo_ray.rl.groups import Group, Sample, Update
 from ecpo_ray.rl.losses import clipped_loss, importance_weights
 from ecpo_ray.rl.scores import Logprobs, Scores, Targets
@@ -63,7 +63,7 @@ class Learner:
         (tokens,) = self._optimizer.total(sum(len(sample.completion) for sample in samples))
         if not tokens:
             return Update(applied=False)
-        batches = self._plan([samples])  # as one group, since they share their instructions
+        batches = self._plan(families(samples))
         loss = torch.zeros((), device=self.model.device)
 
         def losses() -> Iterator[Tensor]:

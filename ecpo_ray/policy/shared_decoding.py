@@ -13,6 +13,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AttentionInterface, PreTrainedModel
 
+from ecpo_ray.rl.batching import common_start
 from ecpo_ray.rl.groups import Tokens
 
 IMPLEMENTATION = "shared_decoding"
@@ -33,17 +34,22 @@ class SharedRows:
         self._members_B = torch.arange(len(prompts), device=model.device)
         self._positions_B = self._members_B.new_tensor([len(prompt) for prompt in prompts])
 
-        self._lengths = [len(prompt) for prompt in distinct]
-        lengths_Q = self._members_B.new_tensor(self._lengths)
-        inside_QL = torch.arange(max(self._lengths), device=model.device) < lengths_Q[:, None]
+        lengths = [len(prompt) for prompt in distinct]
+        lengths_Q = self._members_B.new_tensor(lengths)
+        inside_QL = torch.arange(max(lengths), device=model.device) < lengths_Q[:, None]
         self._owners_QL = torch.where(inside_QL, _PROMPT, _NOBODY)
         self._caches: dict[nn.Module, Tensor] = {}
         self._seat()
 
-        tokens_N = lengths_Q.new_tensor([token for prompt in distinct for token in prompt])
-        positions_N = torch.cat([torch.arange(length) for length in self._lengths])
+        # The first prompt is read whole, and the others from where they may begin to differ.
+        self._trunk = len(common_start(distinct))
+        starts = [0, *[self._trunk] * (len(distinct) - 1)]
+        parts = [prompt[start:] for prompt, start in zip(distinct, starts, strict=True)]
+        self._sizes = list(map(len, parts))
+        tokens_N = lengths_Q.new_tensor([token for part in parts for token in part])
+        positions_N = torch.cat(list(map(torch.arange, starts, lengths)))
         hidden_ND = self._forward(tokens_N, positions_N.to(model.device), self._read_prompts)
-        self.hidden_BD = hidden_ND[lengths_Q.cumsum(0)[self._prompts] - 1]
+        self.hidden_BD = hidden_ND[lengths_Q.new_tensor(self._sizes).cumsum(0)[self._prompts] - 1]
 
     def keep(self, rows: list[int]) -> None:
         self._members_B, self._positions_B = self._members_B[rows], self._positions_B[rows]
@@ -84,12 +90,16 @@ class SharedRows:
     def _read_prompts(
         self, layer: nn.Module, q_NHD: Tensor, kv_N2HD: Tensor, scale: float | None
     ) -> Tensor:
-        kvs, outputs = kv_N2HD.split(self._lengths), []
-        self._caches[layer] = pad_sequence(list(kvs), batch_first=True).permute(2, 0, 3, 1, 4)
-        for q_PHD, kv_P2HD in zip(q_NHD.split(self._lengths), kvs, strict=True):
+        first, *others = kv_N2HD.split(self._sizes)
+        kvs, outputs = [first, *(torch.cat([first[: self._trunk], own]) for own in others)], []
+        self._caches[layer] = pad_sequence(kvs, batch_first=True).permute(2, 0, 3, 1, 4)
+        for q_PHD, kv_P2HD in zip(q_NHD.split(self._sizes), kvs, strict=True):
             q, k, v = (x_PHD.transpose(0, 1)[None] for x_PHD in (q_PHD, *kv_P2HD.unbind(1)))
+            skipped, mask = len(kv_P2HD) - len(q_PHD), None
+            if skipped:
+                mask = q.new_ones(len(q_PHD), len(kv_P2HD), dtype=torch.bool).tril(skipped)
             read = scaled_dot_product_attention(
-                q, k, v, is_causal=True, scale=scale, enable_gqa=True
+                q, k, v, mask, is_causal=not skipped, scale=scale, enable_gqa=True
             )
             outputs.append(read[0].transpose(0, 1))
         return torch.cat(outputs)

@@ -1,6 +1,6 @@
 """Percentile intervals from resampling whole clusters of examples (ECPO appendix J.4)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,15 +28,27 @@ def cluster_intervals(
     np.add.at(sums_CK, cluster_N, np.nan_to_num(values_NK))
     np.add.at(sizes_CK, cluster_N, ~np.isnan(values_NK))
 
-    rng = np.random.default_rng(resampling.seed)
     means_DK = np.full((resampling.draws, values_NK.shape[1]), np.nan)
-    for means_K in means_DK:
-        times_C = np.bincount(rng.integers(count, size=count), minlength=count).astype(float)
+    for means_K, times_C in zip(means_DK, resamples([""] * count, resampling), strict=True):
         sizes_K = times_C @ sizes_CK
         np.divide(times_C @ sums_CK, sizes_K, out=means_K, where=sizes_K > 0)
+    means_DK[:, np.count_nonzero(sizes_CK, axis=0) < 2] = np.nan
+    return percentile_ends(means_DK)
 
-    ends = np.full((2, values_NK.shape[1]), np.nan)
-    if (varies_K := np.count_nonzero(sizes_CK, axis=0) > 1).any():
+
+def resamples(strata_C: Sequence[str], resampling: Resampling) -> Iterator[NDArray[np.float64]]:
+    """How often each cluster is in each draw. Every stratum keeps its number of clusters."""
+    rng = np.random.default_rng(resampling.seed)
+    members = [np.flatnonzero(np.array(strata_C) == name) for name in sorted(set(strata_C))]
+    for _ in range(resampling.draws):
+        drawn = np.concatenate([own[rng.integers(len(own), size=len(own))] for own in members])
+        yield np.bincount(drawn, minlength=len(strata_C)).astype(float)
+
+
+def percentile_ends(values_DK: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Over the draws in which a column is defined."""
+    ends = np.full((2, values_DK.shape[1]), np.nan)
+    if (defined_K := ~np.isnan(values_DK).all(axis=0)).any():
         tail = (1 - CONFIDENCE) / 2
-        ends[:, varies_K] = np.nanquantile(means_DK[:, varies_K], [tail, 1 - tail], axis=0)
+        ends[:, defined_K] = np.nanquantile(values_DK[:, defined_K], [tail, 1 - tail], axis=0)
     return ends

@@ -70,9 +70,11 @@ def _means(tables: Mapping[str, Table]) -> str:
         for name in any_table.methods:
             line = [metric if name == first else "", name]
             for table in tables.values():
-                line.append(_interval(table.methods[name][metric], ""))
+                found = table.methods[name].get(metric)
+                line.append(_interval(found, "") if found else "-")
                 if others:
-                    line.append("" if name == first else _gain(table.differences[name][metric]))
+                    difference = table.differences.get(name, {}).get(metric)
+                    line.append(_gain(difference) if difference else "")
             lines.append(line)
     legend = "\n\n* The difference's interval excludes zero." if others else ""
     return _trimmed(text_table(lines, left=2)) + legend

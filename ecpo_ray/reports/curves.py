@@ -20,6 +20,7 @@ _TRAINING = (
     ("sft", "loss", "SFT loss"),
     ("rl", "reward", "Reward"),
     ("rl", "valid", "Share of valid answers"),
+    ("rl", "collapse_rate", "Share of groups with no advantage"),
     ("rl", "kl", "KL from the SFT adapter"),
     ("rl", "completion_tokens", "Tokens an answer"),
     ("rl", "sampler_gap", "Gap between sampler and learner"),

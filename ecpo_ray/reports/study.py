@@ -9,11 +9,12 @@ from pydantic import JsonValue
 from ecpo_ray.errors import InputError
 from ecpo_ray.reports.bootstrap import CONFIDENCE, Resampling
 from ecpo_ray.reports.comparison import Comparison, Table, resampling_note
-from ecpo_ray.reports.estimates import Scores, estimate
+from ecpo_ray.reports.estimates import Estimates, Scores, estimate
+from ecpo_ray.reports.pooling import pooled_estimate
 from ecpo_ray.reports.sources import Source
 from ecpo_ray.reports.stored_run import StoredRun
 from ecpo_ray.reports.tables import verifier_title
-from ecpo_ray.reports.views import Answers, TaskView, task_of, view_class
+from ecpo_ray.reports.views import Answers, PooledView, TaskView, task_of, view_class
 from ecpo_ray.runs.fetching import fetched
 from ecpo_ray.runs.receipts import Receipt, file_digest
 from ecpo_ray.runs.stores import Store
@@ -53,7 +54,7 @@ class Study:
             "method that was trained on it or searches against it."
         )
         bare = any(source.run is None for source in self._sources)
-        return [*training_notes(runs_of(self._sources)), *[unknown] * bare]
+        return [*training_notes(runs_of(self._sources)), *[unknown] * (bare and self._has_judges)]
 
     def scored(self, verifiers: Sequence[str]) -> Scored:
         """With no `verifiers`, by the task's default ones."""
@@ -70,8 +71,9 @@ class Study:
         view, tables = self.view, {}
         trained = {view.trained_by(run.task_settings) for run in runs_of(self._sources)}
         unknown = any(source.run is None or source.run.continues for source in self._sources)
+        unknown = unknown or not self._has_judges
         for verifier, methods in scored.items():
-            found = estimate(methods, view.clusters, resampling)
+            found = self._estimate(methods, resampling)
             tables[verifier] = Table(
                 title=verifier_title(verifier),
                 held_out=False if verifier in trained else None if unknown else True,
@@ -93,6 +95,20 @@ class Study:
             notes=[*self._notes(), resampling_note(view.noun, view.clusters, resampling)],
             receipt=Receipt(inputs=self.inputs, settings=settings),
         )
+
+    def _estimate(
+        self, scores: Mapping[str, Sequence[Scores]], resampling: Resampling
+    ) -> Estimates:
+        view = self.view
+        if not isinstance(view, PooledView):
+            return estimate(scores, view.clusters, resampling)
+        tallies = {n: [view.tallies(s.answers) for s in seeds] for n, seeds in self.methods.items()}
+        return pooled_estimate(tallies, view.pooled, view.clusters, view.parts, resampling)
+
+    @property
+    def _has_judges(self) -> bool:
+        """Verifiers that a policy could learn to please, as it cannot a held-out label."""
+        return not isinstance(self.view, PooledView)
 
     @property
     def _sources(self) -> list[Source]:
@@ -160,10 +176,10 @@ def training_notes(runs: Sequence[StoredRun]) -> Iterator[str]:
     by_verifier: dict[str, list[str]] = {}
     for run in runs:
         kind = view_class(run.task)
-        title = (
-            verifier_title(kind.trained_by(run.task_settings)) if kind else "The task's verifier"
-        )
-        by_verifier.setdefault(title, []).append(run.name)
+        if kind is None:
+            by_verifier.setdefault("The task's verifier", []).append(run.name)
+        elif verifier := kind.trained_by(run.task_settings):
+            by_verifier.setdefault(verifier_title(verifier), []).append(run.name)
     for title, names in by_verifier.items():
         yield (
             f"{title} is the training verifier of {', '.join(names)}, so it is not held out: a "

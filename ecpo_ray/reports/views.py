@@ -16,6 +16,7 @@ from ecpo_ray.reports.estimates import Scores
 _VIEWS = {
     "ranking": "ecpo_ray.tasks.ranking.report.view:RankingView",
     "hotpotqa": "ecpo_ray.tasks.ranking.hotpot.view:HotpotView",
+    "extraction": "ecpo_ray.tasks.extraction.view:ExtractionView",
 }
 _TASK_OF_SOURCE = {"HotpotQA": "hotpotqa"}
 """Corpora that are stored in another task's format, but have a view of their own."""
@@ -70,9 +71,9 @@ class TaskView(ABC):
         """`runs` holds the task's settings in each run that is being compared."""
 
     @classmethod
-    @abstractmethod
-    def trained_by(cls, run: Mapping[str, Any]) -> str:
-        """The verifier that rewarded a run with these task settings."""
+    def trained_by(cls, run: Mapping[str, Any]) -> str | None:
+        """The verifier that rewarded a run with these task settings; None if labels judge it."""
+        return None
 
     @abstractmethod
     def verifier_settings(self, verifier: str) -> JsonValue:
@@ -95,6 +96,21 @@ class TaskView(ABC):
     def legend(self) -> Markup:
         """How to read an example."""
         return Markup()
+
+
+class PooledView(TaskView):
+    """For metrics that come from counts over the whole split, such as a micro F1."""
+
+    parts: Mapping[str, str]
+    """Each example's corpus or track. Resampling keeps their sizes."""
+
+    @abstractmethod
+    def tallies(self, answers: Answers) -> Scores:
+        """For every example of the split, numbers that add up."""
+
+    @abstractmethod
+    def pooled(self, totals: Mapping[str, float]) -> Mapping[str, float]:
+        """Without any metric that is undefined."""
 
 
 class _Manifest(BaseModel):

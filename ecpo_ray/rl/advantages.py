@@ -28,6 +28,21 @@ def weighted_sum(rewards: Rewards, weights: Mapping[str, float]) -> NDArray[np.f
     return total_G
 
 
+def group_rewards(
+    rewards: Rewards, weights: Mapping[str, float], settings: RLSettings
+) -> NDArray[np.float64]:
+    """One reward a member. Normalising each component first is EAGER's section 3.6."""
+    if settings.normalise == "sum":
+        return weighted_sum(rewards, weights)
+
+    def decoupled(eps: float) -> NDArray[np.float64]:
+        return weighted_sum({name: standardise(rewards[name], eps) for name in rewards}, weights)
+
+    # Components that cancel leave a residue of eps, which the next normalisation would blow up.
+    exact_G = decoupled(0.0)
+    return np.zeros_like(exact_G) if is_tied(exact_G) else decoupled(settings.advantage_eps)
+
+
 def group_advantages(
     rewards: Rewards,
     weights: Mapping[str, float],
@@ -35,7 +50,5 @@ def group_advantages(
     settings: RLSettings,
 ) -> NDArray[np.float64]:
     """ECPO eqs. 16 and 26: the KL term is part of the reward that the group normalises."""
-    eps = settings.advantage_eps
-    if settings.normalise == "components":
-        rewards = {name: standardise(values_G, eps) for name, values_G in rewards.items()}
-    return standardise(weighted_sum(rewards, weights) - kl_penalty_G, eps)
+    rewards_G = group_rewards(rewards, weights, settings)
+    return standardise(rewards_G - kl_penalty_G, settings.advantage_eps)

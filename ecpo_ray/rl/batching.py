@@ -1,6 +1,6 @@
 """Batch plans: which rank takes a group, and which samples share a pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -24,9 +24,26 @@ MicroBatch = Sequence[Tree]
 
 
 def shared_trunk(samples: Sequence[Sample]) -> Tokens:
-    """The prompts' common start, leaving each branch the token that predicts its first one."""
-    columns = zip(*{sample.prompt[:-1] for sample in samples}, strict=False)
+    return common_start(sample.prompt for sample in samples)
+
+
+def common_start(prompts: Iterable[Tokens]) -> Tokens:
+    """It leaves each prompt its last token, which predicts the first of the completion."""
+    columns = zip(*{prompt[:-1] for prompt in prompts}, strict=False)
     return tuple(tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, columns))
+
+
+def families(samples: Sequence[Sample]) -> list[Sequence[Sample]]:
+    """Unrelated samples, in the groups whose trunks spare the most tokens."""
+    depth = len(shared_trunk(samples))
+    branches: dict[Tokens, list[Sample]] = {}
+    for sample in samples:
+        branches.setdefault(sample.prompt[:-1][depth : depth + 1], []).append(sample)
+    if len(branches) < 2:
+        return [samples]
+    parts = [family for branch in branches.values() for family in families(branch)]
+    spared = sum((len(part) - 1) * len(shared_trunk(part)) for part in parts)
+    return parts if spared > (len(samples) - 1) * depth else [samples]
 
 
 def plan_micro_batches(

@@ -48,6 +48,8 @@ class Progress(BaseModel):
     start_score: float | None = None
     """The dev score of the adapter that RL started from."""
     best: Selection | None = None
+    stalled: int = 0
+    """Evaluations since the best."""
     metric_lines: int = 0
     seconds: dict[str, float] = {}
     """Spent in each stage."""

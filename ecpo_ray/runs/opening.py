@@ -40,7 +40,9 @@ class OpenedRun:
         if not self.folder.summary.exists():
             return None
         summary = read_record(self.folder.summary, Summary)
-        return summary if summary.rl_steps == self.recipe.rl.steps else None
+        recipe = self.recipe
+        gave_up = summary.rl_steps < recipe.rl.steps and recipe.eval.gives_up(summary.stalled)
+        return summary if gave_up or summary.rl_steps == recipe.rl.steps else None
 
     def prepare(self) -> "Job":
         from ecpo_ray.runs.preflight import prepare_job  # imports torch, which takes seconds

@@ -7,7 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from ecpo_ray.rl.advantages import is_tied, weighted_sum
+from ecpo_ray.rl.advantages import weighted_sum
 from ecpo_ray.rl.groups import Member, Rewards
 from ecpo_ray.rl.stream import Drop, Reason
 from ecpo_ray.runs.problems import Posed
@@ -50,10 +50,8 @@ class Outcome:
     tally: Tally
     members: Awaitable[Sequence[Member]]
     """A reference, which the driver resolves only to store rollouts."""
-
-    @property
-    def tied(self) -> bool:
-        return is_tied(weighted_sum(self.rewards, self.weights))
+    tied: bool = False
+    """Whether the rewards, combined as the recipe says, favour no member."""
 
 
 def batch_metrics(
@@ -62,6 +60,8 @@ def batch_metrics(
     """`version` is the learner's before its update."""
     members = sum(len(group.valid) for group in batch)
     completion_tokens = sum(group.tally.completion_tokens for group in batch)
+    discarded = sum(drop.reason == "tied" for drop in dropped)
+    tied = sum(group.tied for group in batch)
     return {
         "reward": float(np.mean([weighted_sum(group.rewards, group.weights) for group in batch])),
         **{
@@ -71,7 +71,8 @@ def batch_metrics(
         "valid": sum(sum(group.valid) for group in batch) / members,
         "truncated": sum(group.tally.truncated for group in batch) / members,
         "retries": sum(group.retried for group in batch) / members,
-        "tied_groups": fmean(group.tied for group in batch),
+        "tied_groups": tied / len(batch),
+        "collapse_rate": (tied + discarded) / (len(batch) + discarded),  # EAGER eq. 8
         "staleness": fmean(version - group.version for group in batch),
         "max_staleness": max(version - group.version for group in batch),
         **{f"dropped_{why}": sum(d.reason == why for d in dropped) for why in get_args(Reason)},

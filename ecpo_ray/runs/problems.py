@@ -36,6 +36,19 @@ class Problems:
 
     def pose(self, example_id: str, seed: int, members: int = 1) -> Posed:
         problem = self._task.problem(example_id, seed, members, self._fits)
+        return self._encoded(example_id, seed, problem, members)
+
+    def held_out(self, example_id: str) -> Posed:
+        """The same for every run and seed, so that their results can be paired."""
+        seed = derive_seed("held out", example_id)
+        problem = self._task.held_out_problem(example_id, seed, self._fits)
+        return self._encoded(example_id, seed, problem, members=1)
+
+    def demonstration(self, posed: Posed) -> Sample:
+        answer = self._task.demonstration(posed.problem)
+        return Sample(posed.prompts[0], self.chat.demonstration(posed.problem.prompts[0], answer))
+
+    def _encoded(self, example_id: str, seed: int, problem: Problem[Any], members: int) -> Posed:
         if len(problem.prompts) not in (1, members):
             raise RunError(f"the task gave {len(problem.prompts)} prompts for {members} members")
         prompts = [self.chat.encode(prompt) for prompt in problem.prompts]
@@ -46,14 +59,6 @@ class Problems:
                 field="model.max_prompt_tokens",
             )
         return Posed(example_id, seed, problem, prompts * members if len(prompts) == 1 else prompts)
-
-    def held_out(self, example_id: str) -> Posed:
-        """The same for every run and seed, so that their results can be paired."""
-        return self.pose(example_id, derive_seed("held out", example_id))
-
-    def demonstration(self, posed: Posed) -> Sample:
-        answer = self._task.demonstration(posed.problem)
-        return Sample(posed.prompts[0], self.chat.demonstration(posed.problem.prompts[0], answer))
 
     def _fits(self, prompt: Prompt) -> bool:
         return len(self.chat.encode(prompt)) <= self._limit

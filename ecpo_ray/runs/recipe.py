@@ -55,6 +55,11 @@ class ModelChoice(ModelSettings):
 class EvalSettings(Settings):
     every: int = Field(20, ge=1)
     """RL steps between evaluations on dev. The last step is always evaluated."""
+    patience: int | None = Field(None, ge=1)
+    """End RL when this many evaluations in a row have not beaten its best step."""
+
+    def gives_up(self, stalled: int) -> bool:
+        return self.patience is not None and stalled >= self.patience
 
 
 class CheckpointSettings(Settings):

@@ -28,7 +28,7 @@ _MAY_CHANGE = (
     "scorer.node_labels",
     "learner.node_labels",
     "learner.placement",
-    "eval.every",
+    "eval",
     "rl.steps",
     "rl.max_staleness",
     "rl.dynamic_sampling_cap",

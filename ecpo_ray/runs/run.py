@@ -133,7 +133,14 @@ class Run:
         elif progress.best is None or metrics[name] > progress.best.score:
             progress.best = Selection(step=progress.step, score=metrics[name])
             self.best = Adapter(adapter.weights)  # a copy, which outlasts the object store
+            progress.stalled = 0
+        else:
+            progress.stalled += 1
         self.lap("dev")
+
+    @property
+    def stops_early(self) -> bool:
+        return self.job.recipe.eval.gives_up(self.progress.stalled)
 
     def checkpoint_due(self) -> bool:
         return self.endangered or self.progress.step % self.job.recipe.checkpoint.every == 0
@@ -193,6 +200,7 @@ class Run:
             rl_steps=progress.step,
             groups=self._sinks.group_counts(),
             selected_step=selected,
+            stalled=progress.stalled,
             selection_metric=task.selection_metric,
             dev={name: score for name, score in dev.items() if score is not None},
             test=test,

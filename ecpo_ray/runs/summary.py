@@ -20,6 +20,8 @@ class Summary(BaseModel):
     """How many were trained on, and how many dropped for each reason."""
     selected_step: int
     """The RL step whose adapter did best on dev; 0 without RL."""
+    stalled: int = 0
+    """Evaluations on dev after that step."""
     selection_metric: str
     dev: dict[str, float]
     """That metric, for the start of RL and for the selected adapter."""

@@ -118,6 +118,10 @@ class Task(ABC, Generic[Context]):
     def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Context]:
         """The same arguments must give the same problem."""
 
+    def held_out_problem(self, example_id: str, seed: int, fits: Fits) -> Problem[Context]:
+        """For prediction. Override it if the prompts of training draw on the label."""
+        return self.problem(example_id, seed, 1, fits)
+
     @abstractmethod
     def demonstration(self, problem: Problem[Context]) -> str:
         """The answer that SFT teaches."""

@@ -8,6 +8,7 @@ from ecpo_ray.tasks.protocol import Task
 SHIPPED = {
     "ranking": "ecpo_ray.tasks.ranking.task:RankingTask",
     "hotpotqa": "ecpo_ray.tasks.ranking.hotpot.task:HotpotTask",
+    "extraction": "ecpo_ray.tasks.extraction.task:ExtractionTask",
 }
 
 

@@ -8,13 +8,13 @@ from dataclasses import astuple, replace
 import pytest
 
 from ecpo_ray.corpora.formats import read_corpus
+from ecpo_ray.corpora.splits import split_documents
 from ecpo_ray.errors import InputError, RunError
 from ecpo_ray.extractor import training
 from ecpo_ray.extractor.curriculum import Plan
 from ecpo_ray.extractor.settings import ExtractorSettings
 from ecpo_ray.extractor.stored import StoredExtractor
 from ecpo_ray.tasks.ranking.manifest import read_manifest
-from ecpo_ray.tasks.ranking.prepare.splits import split_documents
 from tests.extractor.newsroom import release
 from tests.handwritten import contents, save
 from tests.reports.studies import ecpo

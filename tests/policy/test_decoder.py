@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -39,14 +41,16 @@ def decoded(decoder, samples):
         ("mistral", {"sliding_window": 32}, False),
     ],
 )
-def test_each_row_decodes_as_it_would_alone(tmp_path, architecture, changes, shares):
+@pytest.mark.parametrize("start", [(), tuple(range(5, 25))])
+def test_each_row_decodes_as_it_would_alone(tmp_path, architecture, changes, shares, start):
+    samples = [replace(sample, prompt=start + sample.prompt) for sample in SAMPLES]
     model, _ = adapted(save_model(tmp_path, architecture, **changes))
     with torch.no_grad():
-        whole = [model.model(torch.tensor([s.prompt + s.completion])) for s in SAMPLES]
+        whole = [model.model(torch.tensor([s.prompt + s.completion])) for s in samples]
     decoder = Decoder(model)
     assert decoder.shares_prompts == shares
     with torch.inference_mode():
-        for sample, ours, plain in zip(SAMPLES, decoded(decoder, SAMPLES), whole, strict=True):
+        for sample, ours, plain in zip(samples, decoded(decoder, samples), whole, strict=True):
             expected = plain.last_hidden_state[0, len(sample.prompt) - 1 : -1]
             torch.testing.assert_close(ours, expected, atol=2e-5, rtol=1e-4)
 

@@ -35,3 +35,11 @@ def test_beta_rises_above_the_target_and_falls_below_it():
     assert adapt_beta(0.05, 1.05, KLSettings()) == pytest.approx(0.05 * 1.0202013)
     assert adapt_beta(0.05, 0.05, KLSettings()) == 0.05
     assert adapt_beta(0.05, 0.0, KLSettings()) < 0.05
+
+
+def test_components_that_cancel_give_no_advantage():
+    """What eps leaves of them would be blown up to the size of a real signal."""
+    rewards = {"f1": np.array([3.0, 3, 1, 1]), "restraint": np.array([0.9, 0.9, 1, 1])}
+    settings = RLSettings(normalise="components")
+    advantages = group_advantages(rewards, {"f1": 1, "restraint": 1}, np.zeros(4), settings)
+    assert advantages.tolist() == [0, 0, 0, 0]

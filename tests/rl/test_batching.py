@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ecpo_ray.rl.batching import plan_micro_batches, share_between_ranks
+from ecpo_ray.rl.batching import families, plan_micro_batches, share_between_ranks
 from ecpo_ray.rl.groups import Sample
 
 tokens = st.lists(st.integers(0, 1), min_size=1, max_size=8).map(tuple)
@@ -30,3 +30,14 @@ def test_a_group_that_fits_a_micro_batch_is_not_split():
 def test_ranks_get_like_loads():
     assert share_between_ranks([1, 9, 4, 4, 2], 2) == [[0, 1], [2, 3, 4]]
     assert share_between_ranks([5], 3) == [[0], [], []]
+
+
+def test_samples_are_parted_into_families_only_where_that_spares_tokens():
+    def samples(*prompts):
+        return [Sample(tuple(map(ord, prompt)), (0,)) for prompt in prompts]
+
+    two = samples("i aaaaaa 1.", "i bbbbbb 2.", "i aaaaaa 3.", "i bbbbbb 4.")
+    assert families(two) == [two[::2], two[1::2]]
+    one = samples("instructions a1.", "instructions b2.", "instructions a3.")
+    assert families(one) == [one]
+    assert families([]) == [[]]

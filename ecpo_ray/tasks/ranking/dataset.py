@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from ecpo_ray.data_folders import SPLITS, digest_files, locate
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import Model, read_ids, read_records
 from ecpo_ray.tasks.ranking import layout
@@ -49,7 +50,7 @@ class RankingData:
         """The windows of train, dev, test or all."""
         if name == "all":
             return list(self.windows.values())
-        if name not in layout.SPLITS:
+        if name not in SPLITS:
             raise InputError(f"there is no split {name!r}; use train, dev, test or all")
         if name not in self.splits:
             others = " or ".join([*self.splits, "all"])
@@ -63,7 +64,7 @@ class RankingData:
         if window_id not in self.labels:
             raise InputError(
                 f"window {window_id!r} has no label line; add one with its positive_candidate_ids",
-                layout.locate(self.folder, layout.LABELS),
+                locate(self.folder, layout.LABELS),
             )
         return self.labels[window_id]
 
@@ -72,16 +73,16 @@ def load_dataset(folder: Path) -> RankingData:
     # First, since a newer format may have other files.
     manifest = read_manifest(folder)
     _require_files(folder)
-    documents = _read_documents(layout.locate(folder, layout.DOCUMENTS))
-    skeletons = read_skeletons(layout.locate(folder, layout.SKELETONS))
-    windows, groups = _read_windows(layout.locate(folder, layout.WINDOWS), skeletons, documents)
-    windows = _with_trajectories(layout.locate(folder, layout.TRAJECTORIES), windows)
+    documents = _read_documents(locate(folder, layout.DOCUMENTS))
+    skeletons = read_skeletons(locate(folder, layout.SKELETONS))
+    windows, groups = _read_windows(locate(folder, layout.WINDOWS), skeletons, documents)
+    windows = _with_trajectories(locate(folder, layout.TRAJECTORIES), windows)
     return RankingData(
         folder,
         windows,
         documents,
         skeletons,
-        labels=_read_labels(layout.locate(folder, layout.LABELS), windows),
+        labels=_read_labels(locate(folder, layout.LABELS), windows),
         groups=groups,
         splits=_read_splits(folder, windows, documents),
         provenance=manifest.provenance,
@@ -99,7 +100,7 @@ def read_skeletons(path: Path) -> dict[str, Skeleton]:
 
 def read_audit_refs(data: RankingData) -> list[AuditRecord]:
     """The gold chains. They are apart from `RankingData`, so that no ranker can meet them."""
-    path = layout.locate(data.folder, layout.AUDIT_REFS)
+    path = locate(data.folder, layout.AUDIT_REFS)
     if not path.exists():
         return []
     references = []
@@ -165,7 +166,7 @@ def _require_files(folder: Path) -> None:
         problem = "this is a file" if folder.exists() else "there is no such folder"
         raise InputError(f"{problem}; name a data set's folder, as `ecpo prepare` writes", folder)
     for name in layout.REQUIRED:
-        if not layout.locate(folder, name).exists():
+        if not locate(folder, name).exists():
             needed = ", ".join(layout.REQUIRED)
             raise InputError(f"there is no such file; a data set needs {needed}", folder / name)
 
@@ -268,8 +269,8 @@ def _read_labels(path: Path, windows: Mapping[str, Window]) -> dict[str, frozens
 def _read_splits(
     folder: Path, windows: Mapping[str, Window], documents: Container[str]
 ) -> dict[str, tuple[str, ...]]:
-    document_lists = {split: layout.document_list(split) for split in layout.SPLITS}
-    window_lists = {split: layout.window_list(split) for split in layout.SPLITS}
+    document_lists = {split: layout.document_list(split) for split in SPLITS}
+    window_lists = {split: layout.window_list(split) for split in SPLITS}
     document_splits = {
         doc_id: split
         for _, doc_id, split in _members(folder, document_lists, documents, layout.DOCUMENTS)
@@ -293,7 +294,7 @@ def _members(
     """Each listed id with its split."""
     first_lines: dict[str, _Line] = {}
     for split, name in lists.items():
-        path = layout.locate(folder, name)
+        path = locate(folder, name)
         for number, member in read_ids(path) if path.exists() else ():
             line = _Line(path, number)
             line.require(None, member, known, home)
@@ -304,6 +305,6 @@ def _members(
 
 
 def _digest(folder: Path) -> str:
-    names = [*layout.REQUIRED, layout.LABELS, *map(layout.window_list, layout.SPLITS)]
-    paths = (layout.locate(folder, name) for name in names)
-    return layout.digest_files(folder, filter(Path.exists, paths))
+    names = [*layout.REQUIRED, layout.LABELS, *map(layout.window_list, SPLITS)]
+    paths = (locate(folder, name) for name in names)
+    return digest_files(folder, filter(Path.exists, paths))

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from ecpo_ray.data_folders import MANIFEST, require_task
 from ecpo_ray.files import read_record
 from ecpo_ray.tasks.ranking.records import Record
 from ecpo_ray.versions import at_most
 
-MANIFEST = "dataset.json"
 FORMAT_VERSION = 1
 
 EventOrigin = Literal[
@@ -70,4 +70,6 @@ class Manifest(Record):
 
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
+    if path.exists():
+        require_task(folder, "ranking")
     return read_record(path, Manifest) if path.exists() else Manifest()

@@ -7,6 +7,7 @@ from functools import partial
 
 from pydantic import JsonValue
 
+from ecpo_ray.data_folders import locate
 from ecpo_ray.runs.receipts import Receipt, file_digest
 from ecpo_ray.tasks.ranking import layout
 from ecpo_ray.tasks.ranking.audit.alterations import ALTERATIONS, altered
@@ -77,7 +78,7 @@ def audit(
         rows = section.summarise(windows)
         inputs = {"data": data.digest, **subject.inputs}
         if SOURCE_ORACLE in rows:
-            inputs["audit_ref"] = file_digest(layout.locate(data.folder, layout.AUDIT_REFS))
+            inputs["audit_ref"] = file_digest(locate(data.folder, layout.AUDIT_REFS))
         not_made = {row: why for row, why in section.optional.items() if row not in rows}
         if name == SIDE_BY_SIDE and not rereading:
             not_made["verifier_c"] = LACKING

@@ -8,6 +8,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from ecpo_ray.data_folders import SPLITS, digest_files, locate
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.protocol import Fits, Prediction, Problem, Task
 from ecpo_ray.tasks.ranking import layout
@@ -48,8 +49,8 @@ class HotpotSettings(Settings):
 
 def digest_with_gold(data: RankingData) -> str:
     """The gold sentences teach SFT, so a run must not resume on others."""
-    references = filter(Path.exists, [layout.locate(data.folder, layout.AUDIT_REFS)])
-    return f"{data.digest}-{layout.digest_files(data.folder, references)}"
+    references = filter(Path.exists, [locate(data.folder, layout.AUDIT_REFS)])
+    return f"{data.digest}-{digest_files(data.folder, references)}"
 
 
 class HotpotTask(Task[Deal]):
@@ -74,7 +75,7 @@ class HotpotTask(Task[Deal]):
         return [window.window_id for window in self._data.split(split)]
 
     def check_trainable(self) -> None:
-        for split in layout.SPLITS:
+        for split in SPLITS:
             for window_id in self.examples(split):
                 self._data.positives(window_id)
 

@@ -9,7 +9,9 @@ from typing import Any
 
 from ecpo_ray.corpora.linking import plain_name
 from ecpo_ray.corpora.model import Corpus, Document
+from ecpo_ray.corpora.splits import Splits, split_documents
 from ecpo_ray.corpora.text_folder import group_of, read_text_folder
+from ecpo_ray.data_folders import require_replaceable
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_records
 from ecpo_ray.tasks.ranking.manifest import Manifest
@@ -25,7 +27,6 @@ from ecpo_ray.tasks.ranking.prepare.pipeline import (
 from ecpo_ray.tasks.ranking.prepare.preset import Overrides, load_preset
 from ecpo_ray.tasks.ranking.prepare.quoted_events import read_quoted_events
 from ecpo_ray.tasks.ranking.prepare.rosters import eligible, entities
-from ecpo_ray.tasks.ranking.prepare.splits import Splits, split_documents
 from ecpo_ray.tasks.ranking.prepare.windows import (
     DocumentGroup,
     LabelledWindow,
@@ -33,7 +34,7 @@ from ecpo_ray.tasks.ranking.prepare.windows import (
     renamed,
     trajectories,
 )
-from ecpo_ray.tasks.ranking.prepare.writer import require_replaceable, write_dataset
+from ecpo_ray.tasks.ranking.prepare.writer import write_dataset
 from ecpo_ray.tasks.ranking.records import LabelRecord
 from ecpo_ray.tasks.ranking.window import Skeleton, Window
 

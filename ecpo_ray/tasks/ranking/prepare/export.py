@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from ecpo_ray.corpora.splits import Splits
 from ecpo_ray.corpora.textee_export import textee_line
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import write_json_lines
-from ecpo_ray.tasks.ranking.prepare.splits import Splits
 
 
 def export_textee(splits: Splits, out: Path) -> Mapping[str, int]:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Self
 
 from ecpo_ray.corpora.model import Document
+from ecpo_ray.corpora.splits import Splits
+from ecpo_ray.corpora.tokens import text_mark
 from ecpo_ray.errors import InputError
-from ecpo_ray.extractor.stored import StoredExtractor, text_mark
+from ecpo_ray.extractor.readings import Extractor
+from ecpo_ray.extractor.stored import StoredExtractor
 from ecpo_ray.tasks.ranking.prepare.maps import Maps
-from ecpo_ray.tasks.ranking.prepare.splits import Splits
 from ecpo_ray.tasks.ranking.verifier_c.stored import calibrate, write_verifier_c
 from ecpo_ray.tasks.ranking.window import Window
 
@@ -30,14 +32,13 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Models:
-    extractor: StoredExtractor | None = None
+    extractor: Extractor | None = None
     verifier_c: StoredExtractor | None = None
 
     @classmethod
-    def open(cls, extractor: Path | None, verifier_c: Path | None) -> Self:
-        one, other = (
-            None if p is None else StoredExtractor.open(p) for p in (extractor, verifier_c)
-        )
+    def open(cls, extractor: Path | Extractor | None, verifier_c: Path | None) -> Self:
+        one = StoredExtractor.open(extractor) if isinstance(extractor, Path) else extractor
+        other = None if verifier_c is None else StoredExtractor.open(verifier_c)
         if one and other and one.digest == other.digest:
             raise InputError(
                 "this is the extractor's own model, so Verifier-C would agree with its every "

@@ -1,22 +1,17 @@
-"""Write a data set's folder: whole or not at all, and never over somebody's own files."""
+"""Windows as the files of a data set."""
 
-import json
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ecpo_ray.errors import InputError
+from ecpo_ray.data_folders import SPLITS, write_json, write_lines, writing_dataset
 from ecpo_ray.files import write_json_lines
 from ecpo_ray.tasks.ranking import layout
 from ecpo_ray.tasks.ranking.layout import ROLE_MAP, STAGE_MAP
-from ecpo_ray.tasks.ranking.manifest import MANIFEST, Manifest, read_manifest
+from ecpo_ray.tasks.ranking.manifest import Manifest
 from ecpo_ray.tasks.ranking.prepare.maps import Maps
 from ecpo_ray.tasks.ranking.prepare.windows import LabelledWindow
 from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Span
-
-_STAGING = ".ecpo-partial"
 
 Json = dict[str, Any]
 
@@ -28,72 +23,12 @@ def write_dataset(
     manifest: Manifest,
     write_more: Callable[[Path], None] = lambda folder: None,
 ) -> None:
-    require_replaceable(out)
-    try:
-        with _staging(out) as folder:
-            _write_records(folder, windows)
-            _write_splits(folder, windows)
-            _write_json(folder / STAGE_MAP, maps.stages)
-            _write_json(folder / ROLE_MAP, maps.roles)
-            write_more(folder)
-            _write_json(folder / MANIFEST, manifest.model_dump() | {"checksum": _checksum(folder)})
-    except OSError as error:
-        raise InputError(f"cannot write the data set: {error.strerror}", out) from None
-
-
-def require_replaceable(out: Path) -> None:
-    """Only an empty folder will do, or a data set that is exactly as it was written."""
-    if not out.exists():
-        return
-    if not out.is_dir():
-        raise InputError("this is a file; name a new or empty folder", out)
-    if not _entries(out):
-        return
-    checksum = None
-    with suppress(InputError):
-        checksum = read_manifest(out).checksum
-    if checksum is None:
-        raise InputError("this folder holds other files; name a new or empty one", out)
-    if checksum != _checksum(out):
-        raise InputError(
-            "this data set was changed or added to after it was prepared; "
-            "name a new folder, or delete this one first",
-            out,
-        )
-
-
-@contextmanager
-def _staging(out: Path) -> Iterator[Path]:
-    """Inside `out` and not beside it, since a mount point cannot be swapped for another folder."""
-    created = not out.exists()
-    staging = out / _STAGING
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir(parents=True)
-    try:
-        yield staging
-        # Nothing loads without the windows, so they go first and come back last.
-        (out / layout.WINDOWS).unlink(missing_ok=True)
-        for old in _entries(out):
-            if old.is_dir() and not old.is_symlink():
-                shutil.rmtree(old)
-            else:
-                old.unlink()
-        for new in sorted(staging.iterdir(), key=lambda path: path.name == layout.WINDOWS):
-            new.rename(out / new.name)
-    finally:
-        shutil.rmtree(staging)
-        if created and not _entries(out):
-            out.rmdir()
-
-
-def _entries(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if path.name != _STAGING]
-
-
-def _checksum(folder: Path) -> str:
-    paths = [path for entry in _entries(folder) for path in (entry, *entry.rglob("*"))]
-    files = [path for path in paths if not path.is_dir() and path != folder / MANIFEST]
-    return layout.digest_files(folder, files)
+    with writing_dataset(out, manifest.model_dump(), keystone=layout.WINDOWS) as folder:
+        _write_records(folder, windows)
+        _write_splits(folder, windows)
+        write_json(folder / STAGE_MAP, maps.stages)
+        write_json(folder / ROLE_MAP, maps.roles)
+        write_more(folder)
 
 
 def _write_records(folder: Path, windows: Sequence[LabelledWindow]) -> None:
@@ -114,21 +49,12 @@ def _write_records(folder: Path, windows: Sequence[LabelledWindow]) -> None:
 
 
 def _write_splits(folder: Path, windows: Sequence[LabelledWindow]) -> None:
-    for split in layout.SPLITS:
+    for split in SPLITS:
         members = [item.window for item in windows if item.group.split == split]
         if members:
             doc_ids = dict.fromkeys(doc_id for window in members for doc_id in window.doc_lengths)
-            _write_lines(folder / layout.window_list(split), [w.window_id for w in members])
-            _write_lines(folder / layout.document_list(split), doc_ids)
-
-
-def _write_json(path: Path, value: object) -> None:
-    _write_lines(path, [json.dumps(value, indent=2, ensure_ascii=False)])
-
-
-def _write_lines(path: Path, lines: Iterable[str]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", newline="\n")
+            write_lines(folder / layout.window_list(split), [w.window_id for w in members])
+            write_lines(folder / layout.document_list(split), doc_ids)
 
 
 def _skeleton(skeleton: Skeleton) -> Json:

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from ecpo_ray.corpora.formats import read_corpus
+from ecpo_ray.corpora.splits import split_documents
 from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.ranking.dataset import load_dataset, read_audit_refs
 from ecpo_ray.tasks.ranking.manifest import read_manifest
@@ -11,7 +12,6 @@ from ecpo_ray.tasks.ranking.prepare.export import export_textee
 from ecpo_ray.tasks.ranking.prepare.noise import Noise
 from ecpo_ray.tasks.ranking.prepare.pipeline import prepare_ranking
 from ecpo_ray.tasks.ranking.prepare.preset import Overrides
-from ecpo_ray.tasks.ranking.prepare.splits import split_documents
 from tests.handwritten import save
 from tests.releases import casie_release, maven_ere_article, maven_release, textee_line
 

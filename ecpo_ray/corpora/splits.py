@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 
 from ecpo_ray.corpora.model import Document
-from ecpo_ray.tasks.ranking.layout import SPLITS
+from ecpo_ray.data_folders import SPLITS
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_ids
 
 HELD_OUT_SHARE = 0.1
 
@@ -36,6 +39,31 @@ def split_documents(documents: Sequence[Document], seed: int) -> Splits:
         if drawn[split]:
             rule += f"; {split} is a tenth of the train articles, drawn with seed {seed}"
     return Splits(kept | drawn, rule)
+
+
+def split_by_lists(documents: Sequence[Document], folder: Path) -> Splits:
+    """TextEE's lists name documents or articles. They replace the source's own splits."""
+    homes: dict[str, str] = {}
+    for split in SPLITS:
+        path = folder / f"{split}.txt"
+        for line, word in read_ids(path):
+            name = word.removesuffix(".txt")
+            if homes.setdefault(name, split) != split:
+                problem = f"{name!r} is also listed for {homes[name]}; keep it in one split"
+                raise InputError(problem, path, line)
+    listed = {
+        split: [d for d in documents if homes.get(d.doc_id, homes.get(d.article)) == split]
+        for split in SPLITS
+    }
+    if not (count := sum(map(len, listed.values()))):
+        like = documents[0].doc_id if documents else ""
+        raise InputError(
+            f"these lists name no document; the source's ids are like {like!r}", folder
+        )
+    rule = f"by lists, which name {count:,} of the {len(documents):,} documents"
+    if absent := homes.keys() - {name for d in documents for name in (d.doc_id, d.article)}:
+        rule += f" and {len(absent):,} that are not there"
+    return Splits(listed, rule)
 
 
 def _draw(

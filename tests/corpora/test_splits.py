@@ -1,5 +1,5 @@
 from ecpo_ray.corpora.model import Document
-from ecpo_ray.tasks.ranking.prepare.splits import split_documents
+from ecpo_ray.corpora.splits import split_documents
 
 
 def documents(count, split=None, each=1):

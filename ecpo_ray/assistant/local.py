@@ -1,0 +1,60 @@
+"""Asks a model in this process, on the transformers sampler."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import closing
+
+import xgrammar
+
+from ecpo_ray.assistant.questions import Note, Question, Reply
+from ecpo_ray.assistant.settings import AssistantSettings
+from ecpo_ray.errors import InputError
+from ecpo_ray.policy.chat import Chat
+from ecpo_ray.policy.distribution import GREEDY
+from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
+from ecpo_ray.policy.settings import ModelSettings
+from ecpo_ray.runs.model_checks import check_policy
+from ecpo_ray.tasks.protocol import Prompt
+
+
+class LocalModel:
+    def __init__(self, settings: AssistantSettings) -> None:
+        self._settings = settings
+        self._model = ModelSettings(
+            name=settings.model,
+            max_prompt_tokens=settings.max_prompt_tokens,
+            max_completion_tokens=settings.max_tokens,
+        )
+        try:
+            check_policy(self._model)
+        except InputError as error:
+            key = str(error.field).rpartition(".")[2]
+            problem = error.problem.replace("model.max_completion_tokens", "max_tokens")
+            raise InputError(problem, field="--model" if key == "name" else key) from None
+
+    def answer(self, questions: Sequence[Question], note: Note) -> None:
+        chat, settings, fitting = Chat(self._model), self._settings, []
+        for question in questions:
+            if len(tokens := chat.encode(Prompt(question.text))) > settings.max_prompt_tokens:
+                failure = f"the question takes {len(tokens):,} tokens; raise max_prompt_tokens"
+                note(question, Reply(failure=failure))
+            else:
+                fitting.append((question, Request(tokens, seed=0, grammar=_grammar(question))))
+        asyncio.run(self._answer(fitting, note))
+
+    async def _answer(self, asked: Sequence[tuple[Question, Request]], note: Note) -> None:
+        settings = self._settings
+        spec = SamplerSpec("transformers", self._model, settings.device)
+        with closing(open_sampler(spec)) as sampler:
+            for first in range(0, len(asked), settings.batch_size):
+                questions, requests = zip(*asked[first : first + settings.batch_size], strict=True)
+                members = (await sampler.sample(requests, GREEDY)).members
+                for question, member in zip(questions, members, strict=True):
+                    note(question, Reply(member.answer, member.truncated))
+
+
+def _grammar(question: Question) -> str | None:
+    if question.schema is None:
+        return None
+    return str(xgrammar.Grammar.from_json_schema(json.dumps(question.schema), any_whitespace=False))

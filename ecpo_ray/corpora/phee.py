@@ -1,0 +1,147 @@
+"""PHEE: a sentence a line, in either of its two published layouts."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from ecpo_ray.corpora.linking import link_by_name
+from ecpo_ray.corpora.model import Corpus, Document, EventMention, Mention, Participant
+from ecpo_ray.corpora.offsets import TokenisedText, realign
+from ecpo_ray.corpora.release import SPLIT_NAMES, SourceRecord, find_files, native_split, stem
+from ecpo_ray.files import parse_record, read_json_lines
+
+CREDIT = "Sun et al. (2022)"
+
+_Ranges = list[tuple[int, int, str]]
+
+
+class _Tokens(SourceRecord):
+    """The `eeqa` layout. An event's first range is its trigger, and the ends are inclusive."""
+
+    id: str
+    sentence: list[str]
+    event: list[_Ranges]
+
+    @model_validator(mode="after")
+    def _ranges_are_inside(self) -> Self:
+        for i, ranges in enumerate(self.event):
+            if not ranges or not all(0 <= a <= b < len(self.sentence) for a, b, _ in ranges):
+                raise ValueError(f"event[{i}] lacks a trigger, or lies outside the sentence")
+        return self
+
+
+class _Part(SourceRecord):
+    """Each mention is a list of fragments."""
+
+    text: list[list[str]]
+    start: list[list[int]]
+
+    @model_validator(mode="after")
+    def _each_has_a_start(self) -> Self:
+        if list(map(len, self.text)) != list(map(len, self.start)):
+            raise ValueError("give each text one start")
+        return self
+
+
+class _Combination(SourceRecord):
+    Drug: _Part | None = None
+
+
+class _Main(_Part):
+    """Its other keys are finer roles, such as a treatment's drug."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, _Part] = Field(init=False)
+
+    entity_id: Any = None
+    Combination: list[_Combination] = Field(default_factory=list)
+
+
+class _Event(SourceRecord):
+    event_type: str
+    Trigger: _Part
+    Subject: _Main | None = None
+    Treatment: _Main | None = None
+    Effect: _Main | None = None
+
+    def parts(self) -> Iterator[tuple[str, _Part]]:
+        """By TextEE's names for the roles."""
+        mains = {"Subject": self.Subject, "Treatment": self.Treatment, "Effect": self.Effect}
+        for name, main in mains.items():
+            if main is not None:
+                yield name, main
+                yield from ((f"{name}_{k}", part) for k, part in (main.model_extra or {}).items())
+                yield from (("Combination_Drug", c.Drug) for c in main.Combination if c.Drug)
+
+
+class _Annotation(SourceRecord):
+    events: list[_Event]
+
+
+class _Characters(SourceRecord):
+    """The `json` layout."""
+
+    id: str
+    context: str
+    annotations: list[_Annotation]
+
+
+def read_phee(source: Path) -> Corpus:
+    """Of a release with both layouts, `json`, which has the text as it was written."""
+    paths = find_files(
+        source,
+        lambda path: stem(path) in SPLIT_NAMES and path.parent.name == "json",
+        lambda path: stem(path) in SPLIT_NAMES,
+        expected="train.json, dev.json or test.json",
+    )
+    notes, documents = Counter[str](), []
+    for path in paths:
+        for line, value in read_json_lines(path):
+            if isinstance(value, Mapping) and "sentence" in value:
+                doc_id, text, events = _from_tokens(parse_record(value, _Tokens, path, line))
+            else:
+                record = parse_record(value, _Characters, path, line)
+                doc_id, text, events = record.id, record.context, _from_characters(record, notes)
+            abstract = doc_id.rpartition("_")[0] or doc_id
+            documents.append(Document(doc_id, text, tuple(events), abstract, native_split(path)))
+    return Corpus("PHEE", CREDIT, tuple(documents), notes)
+
+
+def _from_tokens(record: _Tokens) -> tuple[str, str, list[EventMention]]:
+    text, events = TokenisedText.join([record.sentence]), []
+    for (first, last, etype), *arguments in record.event:
+        participants = tuple(
+            _participant(record.id, text.text, role.replace(".", "_"), text.mention(a, b + 1))
+            for a, b, role in arguments
+        )
+        events.append(EventMention(etype, text.mention(first, last + 1), participants))
+    return record.id, text.text, events
+
+
+def _from_characters(record: _Characters, notes: Counter[str]) -> list[EventMention]:
+    def fragments(part: _Part) -> list[Mention]:
+        """Each counts as a mention, as in the other layout."""
+        return [
+            found
+            for texts, starts in zip(part.text, part.start, strict=True)
+            for words, start in zip(texts, starts, strict=True)
+            if (found := realign(record.context, start, start + len(words), words, notes))
+        ]
+
+    events = []
+    for event in (event for annotation in record.annotations for event in annotation.events):
+        participants = tuple(
+            _participant(record.id, record.context, role, mention)
+            for role, part in event.parts()
+            for mention in fragments(part)
+        )
+        if triggers := fragments(event.Trigger):
+            events.append(EventMention(event.event_type, triggers[0], participants))
+    return events
+
+
+def _participant(doc_id: str, text: str, role: str, mention: Mention) -> Participant:
+    return Participant(role, mention, link_by_name(doc_id, mention.of(text)))

@@ -1,0 +1,1 @@
+"""EAGER: event extraction as code, with six verifiable rewards."""

@@ -1,0 +1,113 @@
+"""Between events and code. Code has words and no offsets, so `place` finds the spans again."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+
+from ecpo_ray.corpora.tokens import squeeze
+from ecpo_ray.tasks.extraction.parser import Call, parse
+from ecpo_ray.tasks.extraction.schemas import MENTION, Ontology
+from ecpo_ray.tasks.extraction.window import Argument, Event, Span, Window, by_role
+
+_REUSE = 8
+"""In tokens of distance: what it costs to put a trigger where the last one is."""
+
+
+def quoted(words: str) -> str:
+    """A Python string."""
+    return json.dumps(words, ensure_ascii=False)
+
+
+def gold_code(window: Window, ontology: Ontology) -> str:
+    """Events and each role's words are in the order of the text. Empty roles are left out."""
+    calls = []
+    for event in sorted(window.events, key=lambda event: event.trigger):
+        schema, spans = ontology[event.etype], by_role(event)
+        fields = [f"{MENTION}={quoted(window.words(event.trigger))}"] + [
+            f"{field}=[{', '.join(quoted(window.words(span)) for span in sorted(spans[role]))}]"
+            for role, field in schema.fields.items()
+            if role in spans
+        ]
+        calls.append(f"{schema.name}({', '.join(fields)})")
+    return f"[{', '.join(calls)}]"
+
+
+def read_answer(answer: str, window: Window, ontology: Ontology) -> list[Event]:
+    """Raises ParseError."""
+    return place(parse(answer), window, ontology)
+
+
+def place(calls: Sequence[Call], window: Window, ontology: Ontology) -> list[Event]:
+    """Choose among the occurrences of each string, without the window's own events.
+
+    Triggers keep the answer's order as far as they can, and otherwise lie as near as possible to
+    their arguments. An argument is the nearest occurrence that its role has not yet taken. A type
+    or role that the ontology lacks keeps the answer's name.
+    """
+    absent: dict[str, Span] = {}
+
+    @cache
+    def options(words: str) -> list[Span]:
+        missing = Span(-1 - len(absent), -1 - len(absent), words)
+        return list(window.occurrences(words)) or [absent.setdefault(squeeze(words), missing)]
+
+    def distances(call: Call) -> dict[Span, int]:
+        found = [options(words) for values in call.fields.values() for words in values]
+        return {
+            trigger: sum(_gap(trigger, _nearest(trigger, spans)) for spans in found)
+            for trigger in options(call.mention)
+        }
+
+    by_name = {schema.name: schema for schema in ontology.values()}
+    events = []
+    for call, trigger in zip(calls, _in_order(list(map(distances, calls))), strict=True):
+        schema = by_name.get(call.name)
+        roles = {field: role for role, field in schema.fields.items()} if schema else {}
+        arguments = []
+        for field, values in call.fields.items():
+            free: dict[str, list[Span]] = {}
+            for words in values:
+                spans = free[words] = free.get(words) or list(options(words))
+                spans.remove(span := _nearest(trigger, spans))
+                arguments.append(Argument(roles.get(field, field), span))
+        etype = schema.record.event_type if schema else call.name
+        events.append(Event(etype, trigger, tuple(arguments)))
+    return events
+
+
+def _gap(one: Span, other: Span) -> int:
+    if not (one.placed and other.placed):
+        return 0
+    return max(0, one.start - other.end + 1, other.start - one.end + 1)
+
+
+def _nearest(trigger: Span, spans: Sequence[Span]) -> Span:
+    """`spans` are in order. Of two as near, the earlier."""
+    after = bisect_left(spans, trigger)
+    return min(spans[max(0, after - 1) : after + 1], key=lambda span: _gap(trigger, span))
+
+
+def _in_order(distances: Sequence[dict[Span, int]]) -> list[Span]:
+    """One span from each, with the fewest steps backwards and then the least distance."""
+    costs = {Span(-1, -1): (0, 0)}
+    trail: list[dict[Span, Span]] = []
+    placed = [options for options in distances if next(iter(options)).placed]
+    for options in placed:
+        (backwards, far), overall = min((cost, span) for span, cost in costs.items())
+        best, earlier, new = ((backwards + 1, far), overall), list(costs)[::-1], {}
+        for span in options:
+            while earlier and earlier[-1] < span:
+                best = min(best, (costs[earlier[-1]], earlier.pop()))
+            new[span] = best
+            if span in costs:
+                new[span] = min(best, ((costs[span][0], costs[span][1] + _REUSE), span))
+        trail.append({span: before for span, (_, before) in new.items()})
+        costs = {span: (cost[0], cost[1] + options[span]) for span, (cost, _) in new.items()}
+
+    path = [min(costs, key=costs.__getitem__)]
+    for befores in reversed(trail):
+        path.append(befores[path[-1]])
+    path.pop()
+    firsts = (next(iter(options)) for options in distances)
+    return [path.pop() if first.placed else first for first in firsts]

@@ -1,0 +1,127 @@
+"""EAGER on the engine."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.settings import Settings
+from ecpo_ray.tasks.extraction.code import gold_code, read_answer
+from ecpo_ray.tasks.extraction.dataset import load_dataset
+from ecpo_ray.tasks.extraction.knowledge import Knowledge
+from ecpo_ray.tasks.extraction.lines import Answer, answers_of, line_of
+from ecpo_ray.tasks.extraction.metrics import MEAN, pooled_f1
+from ecpo_ray.tasks.extraction.parser import ParseError
+from ecpo_ray.tasks.extraction.prompts import Deal, prompt
+from ecpo_ray.tasks.extraction.rewards import Context, Rewards, Weights
+from ecpo_ray.tasks.extraction.schemas import Schema
+from ecpo_ray.tasks.extraction.window import Window
+from ecpo_ray.tasks.protocol import Fits, Overlay, Prediction, Problem, Prompt, Task
+
+_FINER = ("grounded", "restraint", "coverage", "span")
+
+
+class ExtractionSettings(Settings):
+    negatives: int = Field(10, ge=0)
+    """K, the schemas of absent types that a training prompt shows beside the gold ones."""
+    contrastive: bool = True
+    """Each member of a group draws its own negatives. Otherwise they share one prompt."""
+    guidelines: bool = True
+    """Show the schemas' guidelines, where the data set has them."""
+    reward: Weights = Weights()
+    span_gate: bool = False
+    """Pay the span reward only to answers with an overlong argument, as the paper writes it."""
+
+    @model_validator(mode="after")
+    def _nothing_is_idle(self) -> Self:
+        if not any(self.reward.model_dump().values()):
+            raise ValueError("every reward has the weight 0; raise one")
+        if self.span_gate and not self.reward.span:
+            raise ValueError("span_gate changes nothing while reward.span is 0")
+        return self
+
+
+def _only(title: str, *kept: str, **others: object) -> Overlay:
+    """The format and extraction rewards, and of the four finer ones those that are `kept`."""
+    sets = {f"task.reward.{name}": 0 for name in _FINER if name not in kept}
+    if "span" not in kept:
+        others["span_gate"] = False
+    return Overlay(title, sets | {f"task.{key}": value for key, value in others.items()})
+
+
+class ExtractionTask(Task[Context]):
+    settings_class = ExtractionSettings
+    method = "EAGER"
+    selection_metric = MEAN
+    overlays: ClassVar[Mapping[str, Overlay]] = {
+        "no-contrast": _only("EAGER-no-contrast", *_FINER, contrastive=False),
+        "no-guidelines": _only("EAGER-no-guidelines", *_FINER, guidelines=False),
+        "f1": _only("F1"),
+        "f1-no-contrast": _only("F1-no-contrast", contrastive=False),
+        **{f"f1-{name}": _only(f"F1+{name}", name) for name in _FINER},
+    }
+
+    def __init__(self, settings: ExtractionSettings, data: Path) -> None:
+        self._settings, self._data = settings, load_dataset(data)
+        self.reward_weights = settings.reward.model_dump()
+        self.data_digest, self.provenance = self._data.digest, self._data.provenance
+
+    def examples(self, split: str) -> list[str]:
+        return [window.id for window in self._data.split(split)]
+
+    def check_trainable(self) -> None:
+        schemas = self._data.schemas
+        guided = any(s.definition or s.trigger or s.role_guidelines for s in schemas)
+        if not (guided or self._settings.guidelines):
+            problem = "the data set has no guidelines to leave out; `ecpo guidelines` writes them"
+            raise InputError(problem, field="task.guidelines")
+
+    def fit(self, seed: int) -> str:
+        return Knowledge.of(self._data).model_dump_json()
+
+    def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Context]:
+        """A prompt that is too long loses negatives."""
+        settings, window = self._settings, self._data.windows[example_id]
+        deal = Deal(window, self._data.ontologies, seed)
+        prompts, trimmed = [], False
+        for negatives in deal.negatives(settings.negatives, members if settings.contrastive else 1):
+            while not fits(own := self._prompt(window, deal.shown(negatives))) and negatives:
+                negatives.pop()
+                trimmed = True
+            prompts.append(own)
+        return Problem(prompts, self._context(window), trimmed=trimmed)
+
+    def held_out_problem(self, example_id: str, seed: int, fits: Fits) -> Problem[Context]:
+        """Appendix D: all the schemas of the corpus, in an order that no label sways."""
+        context = self._context(self._data.windows[example_id])
+        return Problem([self._prompt(context.window, list(context.ontology.values()))], context)
+
+    def demonstration(self, problem: Problem[Context]) -> str:
+        return gold_code(problem.context.window, problem.context.ontology)
+
+    def verifier(self) -> Rewards:
+        return Rewards(self._settings.span_gate)
+
+    def prediction(self, problem: Problem[Context], answer: str) -> Prediction:
+        window, ontology = problem.context.window, problem.context.ontology
+        try:
+            return line_of(window, read_answer(answer, window, ontology)) | {"answer": answer}
+        except ParseError as error:
+            return line_of(window, ()) | {"answer": answer, "parse_error": str(error)}
+
+    def evaluate(self, split: str, predictions: Sequence[Prediction]) -> dict[str, float]:
+        answers = answers_of(enumerate(predictions, 1), self._data.windows, Path("predictions"))
+        windows = self._data.split(split)
+        return pooled_f1((w.events, answers.get(w.id, Answer()).events) for w in windows)
+
+    def showcase(self, predictions: Sequence[Prediction]) -> str:
+        line = next((line for line in predictions if line["event_mentions"]), predictions[0])
+        return f"{line['wnd_id']}: {line['text']!r:.600}\n{line['answer']!r:.600}"
+
+    def _context(self, window: Window) -> Context:
+        return Context(window, self._data.ontologies[window.corpus])
+
+    def _prompt(self, window: Window, schemas: Sequence[Schema]) -> Prompt:
+        return prompt(window, schemas, self._settings.guidelines)

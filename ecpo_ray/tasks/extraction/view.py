@@ -1,0 +1,119 @@
+"""Event extraction, as `ecpo evaluate`, `ecpo compare` and `ecpo report` see it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from markupsafe import Markup
+from pydantic import JsonValue
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.reports.estimates import Scores
+from ecpo_ray.reports.highlights import Mark, Tone, highlighted
+from ecpo_ray.reports.templates import render
+from ecpo_ray.reports.views import Answers, Example, Flag, PooledView
+from ecpo_ray.tasks.extraction.dataset import load_dataset
+from ecpo_ray.tasks.extraction.errors import Category, errors
+from ecpo_ray.tasks.extraction.lines import Answer, read_predictions
+from ecpo_ray.tasks.extraction.metrics import MEAN, f1, tally, window_f1
+from ecpo_ray.tasks.extraction.window import Events, Span, Window
+
+_JUDGE = "textee"
+_FLAGS = {category: Flag(category.label, failure=True) for category in Category}
+
+
+class ExtractionView(PooledView):
+    noun = "window"
+    headline = ("tc", "ac", MEAN)
+    default_verifiers = (_JUDGE,)
+    notes = ("F1 is from 0 to 100, and errors are counted per 100 windows.",)
+    flags = tuple(_FLAGS.values())
+    meanings: ClassVar[Mapping[str, str]] = {
+        "ti": "F1 of triggers",
+        "tc": "F1 of triggers with their types",
+        "ai": "F1 of arguments with their events' types",
+        "ac": "The same, with roles",
+        "ai_plus": "As ai, attached to the right trigger",
+        "ac_plus": "As ac, attached to the right trigger",
+        MEAN: "The mean of the six",
+        **{category.name: f"{category}, per 100 windows" for category in Category},
+    }
+
+    def __init__(self, data: Path, split: str, runs: Sequence[Mapping[str, Any]]) -> None:
+        self._data = load_dataset(data)
+        self._windows = self._data.split(split)
+        corpora = self._data.manifest.corpora
+        self.data_digest, self.provenance = self._data.digest, self._data.provenance
+        self.credit = "; ".join(filter(None, (source.credit for source in corpora))) or None
+        self.clusters = {window.id: window.doc_id for window in self._windows}
+        self.parts = {window.id: window.corpus for window in self._windows}
+
+    def verifier_settings(self, verifier: str) -> JsonValue:
+        if verifier != _JUDGE:
+            raise InputError("extraction is scored against the gold events; leave out --verifier")
+        return {}
+
+    def read(self, predictions: Path) -> Answers:
+        return read_predictions(predictions, self._data.windows)
+
+    def scores(self, answers: Answers, verifier: str) -> Scores:
+        self.verifier_settings(verifier)
+        return {w.id: window_f1(w.events, _answer(answers, w).events) for w in self._windows}
+
+    def tallies(self, answers: Answers) -> Scores:
+        return {
+            window.id: {
+                "windows": 1,
+                **tally(window.events, answer.events),
+                **Counter(error.category.name for error in errors(window.events, answer)),
+            }
+            for window in self._windows
+            for answer in [_answer(answers, window)]
+        }
+
+    def pooled(self, totals: Mapping[str, float]) -> dict[str, float]:
+        rates = {c.name: 100 * totals.get(c.name, 0) / totals["windows"] for c in Category}
+        return f1(totals) | rates
+
+    def examples(self, answers: Answers, verifiers: Sequence[str]) -> Iterator[Example]:
+        for window in self._windows:
+            answer = _answer(answers, window)
+            found = list(errors(window.events, answer))
+            missed = {error.gold for error in found if error.gold}
+            wrong = {error.predicted for error in found if error.predicted}
+            body = render(
+                "ecpo_ray.tasks.extraction",
+                "window.html",
+                gold=_marked(window, window.events, missed, "gold"),
+                predicted=_marked(window, answer.events, wrong, "predicted"),
+                errors=found,
+                words=window.words,
+                code=answer.code,
+            )
+            present = {error.category for error in found}
+            flags = [flag for category, flag in _FLAGS.items() if category in present]
+            yield Example(window.id, window.corpus, flags, body)
+
+    def legend(self) -> Markup:
+        return Markup(
+            '<p class="quiet"><mark class="primary">Triggers</mark> carry their type, and '
+            '<mark class="secondary">arguments</mark> their role, after the event\'s number. '
+            'A span with an error is <mark class="secondary faulty">underlined</mark>.</p>'
+        )
+
+
+def _answer(answers: Answers, window: Window) -> Answer:
+    answer: Answer = answers.get(window.id, Answer())
+    return answer
+
+
+def _marked(window: Window, events: Events, faulty: set[Span], key: str) -> Markup:
+    marks = []
+    for number, event in enumerate(events, start=1):
+        for n, (label, span) in enumerate([(event.etype, event.trigger), *event.arguments]):
+            if span.placed:
+                at, owner = window.mention(span), f"{number}:{'_'.join(label.split())}"
+                tone: Tone = "secondary" if n else "primary"
+                marks.append(Mark(at.start, at.end, owner, tone, span in faulty))
+    return highlighted(window.text.text, marks, key)

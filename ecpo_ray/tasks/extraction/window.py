@@ -1,0 +1,103 @@
+"""A window of text with its events. As in TextEE, spans count tokens."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+from ecpo_ray.corpora.model import Mention
+from ecpo_ray.corpora.offsets import TokenisedText
+from ecpo_ray.corpora.tokens import squeeze
+
+
+class Span(NamedTuple):
+    """Half-open. Words that the text lacks have a negative number of their own at both ends."""
+
+    start: int
+    end: int
+    words: str = ""
+    """Only of those."""
+
+    @property
+    def offsets(self) -> tuple[int, int]:
+        return self.start, self.end
+
+    @property
+    def placed(self) -> bool:
+        return self.start >= 0
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+class Argument(NamedTuple):
+    role: str
+    span: Span
+
+
+class Event(NamedTuple):
+    etype: str
+    trigger: Span
+    arguments: tuple[Argument, ...] = ()
+
+
+Events = Sequence[Event]
+
+
+@dataclass(frozen=True)
+class Window:
+    corpus: str
+    doc_id: str
+    wnd_id: str
+    text: TokenisedText
+    events: tuple[Event, ...]
+
+    @property
+    def id(self) -> str:
+        return window_id(self.doc_id, self.wnd_id)
+
+    @cached_property
+    def tokens(self) -> list[str]:
+        return [token.of(self.text.text) for token in self.text.tokens]
+
+    def mention(self, span: Span) -> Mention:
+        return self.text.mention(span.start, span.end)
+
+    def words(self, span: Span) -> str:
+        return self.mention(span).of(self.text.text) if span.placed else span.words
+
+    def occurrences(self, words: str) -> Iterator[Span]:
+        """The runs of whole tokens that spell these words, white space aside."""
+        visible, starts, ends = self._index
+        wanted = squeeze(words)
+        at = visible.find(wanted) if wanted else -1
+        while at >= 0:
+            if at in starts and at + len(wanted) in ends:
+                yield Span(starts[at], ends[at + len(wanted)])
+            at = visible.find(wanted, at + 1)
+
+    @cached_property
+    def _index(self) -> tuple[str, dict[int, int], dict[int, int]]:
+        """The visible characters, and the tokens that start and that end at places in them."""
+        squeezed = list(map(squeeze, self.tokens))
+        places = list(accumulate(map(len, squeezed), initial=0))
+        real = [n for n, token in enumerate(squeezed) if token]
+        return "".join(squeezed), {places[n]: n for n in real}, {places[n + 1]: n + 1 for n in real}
+
+
+def window_id(doc_id: str, wnd_id: str) -> str:
+    """One name for the pair. TextEE's own window ids begin with their document's."""
+    return wnd_id if wnd_id.startswith(doc_id) else f"{doc_id}/{wnd_id}"
+
+
+def by_role(event: Event) -> dict[str, list[Span]]:
+    spans = defaultdict(list)
+    for role, span in event.arguments:
+        spans[role].append(span)
+    return dict(spans)
+
+
+def arguments_of(events: Events) -> list[Argument]:
+    return [argument for event in events for argument in event.arguments]

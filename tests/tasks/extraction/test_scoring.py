@@ -1,0 +1,143 @@
+"""`ecpo evaluate`, `compare` and `report` on extraction."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from ecpo_ray.tasks.extraction.code import read_answer
+from ecpo_ray.tasks.extraction.errors import errors
+from ecpo_ray.tasks.extraction.lines import Answer
+from tests.handwritten import save
+from tests.reports.studies import ecpo
+from tests.tasks.extraction.worked import ATTACK, FLIGHT, GOLD, ONTOLOGY, line, prepared, window
+
+TEXT = "a b c d <script> f"
+TRUTH = [
+    line("x", TEXT, ("T", 0, 1, ("R", 2, 3), ("S", 3, 5)), ("T", 1, 2, ("R", 2, 3))),
+    line("x", TEXT, wnd_id="x_2"),
+    line("y", TEXT, ("U", 0, 1, ("R", 1, 2))),
+]
+GUESS = [
+    line("x", TEXT, ("T", 0, 1, ("R", 2, 3), ("R", 3, 5)), ("T", 5, 6, ("R", 2, 3), ("R", -1, -1))),
+    line("x", TEXT, ("T", 0, 1), wnd_id="x_2"),
+    line("y", TEXT, ("T", 0, 1, ("R", 1, 2))),
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    save(tmp_path / "source", {"train.json": [line("t", TEXT)], "test.json": TRUTH})
+    ecpo(
+        "prepare", "textee", tmp_path / "source", "--task", "extraction", "--out", tmp_path / "data"
+    )
+    return save(tmp_path, {"guess.jsonl": GUESS, "truth.jsonl": TRUTH})
+
+
+def evaluate(folder, name, *words, status=0):
+    split = ["--data", folder / "data", "--split", "test"]
+    return ecpo("evaluate", *split, "--predictions", folder / name, *words, status=status)
+
+
+def test_the_scores_pool_tuples_over_the_split_as_textee_does(folder):
+    found = json.loads(
+        evaluate(folder, "guess.jsonl", "--json", "--per-window", folder / "w.jsonl")
+    )
+    # Twice the matches, over gold plus predicted. Two triggers with one argument are one AI tuple.
+    expected = {
+        "ti": 4 / 7,
+        "tc": 2 / 7,
+        "ai": 4 / 7,
+        "ac": 2 / 7,
+        "ai_plus": 4 / 9,
+        "ac_plus": 2 / 9,
+    }
+    expected["mean_f1"] = sum(expected.values()) / 6
+    assert {key: found[key] / 100 for key in expected} == pytest.approx(expected)
+    rows = list(map(json.loads, (folder / "w.jsonl").read_text().splitlines()))
+    assert [(row["window_id"], row["ti"]) for row in rows] == [
+        ("x_1", 50),
+        ("x_2", 0),
+        ("y_1", 100),
+    ]
+
+
+def test_a_missing_line_loses_its_events_and_is_counted(folder):
+    save(folder, {"some.jsonl": TRUTH[:1]})
+    found = json.loads(evaluate(folder, "some.jsonl", "--json"))
+    assert (found["ti"], found["missing"]) == (80, 2)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([TRUTH[0], TRUTH[0]], "line 2, field wnd_id: this window has an earlier line"),
+        ([TRUTH[0] | {"wnd_id": "x_9"}], "has no window 'x_9'"),
+        ([TRUTH[0] | {"tokens": ["a"]}], "field tokens: these differ"),
+        ([line("x", TEXT, ("T", 4, 40))], "4 to 40 is no part of the line's 6 tokens"),
+        ([line("t", TEXT)], "no line here is for a window of the test split"),
+    ],
+)
+def test_predictions_that_cannot_be_joined_are_refused(folder, lines, message):
+    assert message in evaluate(save(folder, {"bad.jsonl": lines}), "bad.jsonl", status=2)
+
+
+def test_settings_of_the_ranking_verifiers_are_refused(folder):
+    assert "leave out --verifier" in evaluate(folder, "guess.jsonl", "--verifier", "b", status=2)
+    assert "no settings" in evaluate(folder, "guess.jsonl", "verifier.margin=1", status=2)
+
+
+def test_compare_resamples_documents_and_pools_each_draw(folder):
+    files = folder / "truth.jsonl", folder / "guess.jsonl"
+    table = json.loads(ecpo("compare", *files, "--data", folder / "data", "--json"))["tables"][
+        "textee"
+    ]
+    # The draws are x twice (2 of 5), x and y (4 of 7), or y twice.
+    found = table["methods"]["guess"]["ti"]
+    assert [found[key] for key in ("low", "mean", "high")] == pytest.approx([40, 400 / 7, 100])
+    gain = table["differences"]["guess"]["ti"]
+    assert (gain["low"], gain["high"]) == pytest.approx((0, 60))
+
+
+def test_the_report_marks_spans_and_keeps_text_as_text(folder):
+    ecpo("report", folder / "guess.jsonl", "--data", folder / "data", "--out", folder / "r.html")
+    page = (folder / "r.html").read_text()
+    assert 'data-closed="1:S">d &lt;script&gt;</mark>' in page
+    assert page.count("<script>") == 1
+    for label in ("role confusion (1)", "extra events (3)", "hallucinations (1)", "parsing_errors"):
+        assert label in page
+
+
+def test_a_mix_is_also_scored_by_corpus(tmp_path):
+    data = prepared(tmp_path, "--mix", prepared(tmp_path, name="farm", prefix="f"))
+    own = tmp_path / "shop" / "test.json"
+    words = ["evaluate", "--data", data, "--split", "test", "--predictions", own, "--json"]
+    parts = json.loads(ecpo(*words))["parts"]
+    assert {name: part["mean_f1"] for name, part in parts.items()} == {"shop": 100, "farm": 0}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("", "", []),
+        (', Move(mention="fled", Mover=["they"])', "", ["missing_events"]),
+        ("])]", ']), Move(mention="in")]', ["extra_events"]),
+        ("Move(", "Conflict_Attack(", ["missing_events", "extra_events"]),
+        ('["they"]', "[]", ["missing_arguments", "missing_roles"]),
+        ('["they"]', '["they", "Tarn"]', ["extra_arguments"]),
+        ("Target=", 'Place=["Tarn"], Target=', ["extra_arguments", "extra_roles"]),
+        ("Target=", "Place=", ["role_confusion", "missing_roles", "extra_roles"]),
+        ('"fled"', '"they fled"', ["trigger_span"]),
+        ('"old bridge"', '"bridge"', ["argument_span"]),
+        ('["they"]', '["they", "we"]', ["hallucinations", "extra_arguments"]),
+    ],
+)
+def test_each_mistake_falls_in_its_category(old, new, expected):
+    own = window(ATTACK, FLIGHT)
+    answer = Answer(read_answer(GOLD.replace(old, new), own, ONTOLOGY))
+    assert Counter(error.category.name for error in errors(own.events, answer)) == Counter(expected)
+
+
+def test_an_answer_that_does_not_parse_also_misses_its_events():
+    found = errors([FLIGHT], Answer(parse_error="why"))
+    assert [error.category.name for error in found] == ["parsing_errors", "missing_events"]
