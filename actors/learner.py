@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 import psutil
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 class LearnerRank(ModelActor):
     learner: "Learner"
+    learner_class = "ecpo_ray.policy.learner:Learner"
+    """By name, as DeepSpeed reads its environment when it is imported."""
 
     def rendezvous(self) -> tuple[str, int]:
         with socket.socket() as probe:
@@ -46,13 +49,13 @@ class LearnerRank(ModelActor):
         for interface, addresses in psutil.net_if_addrs().items():
             if any(one.address == ray.util.get_node_ip_address() for one in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-        from ecpo_ray.policy.learner import Learner
         from ecpo_ray.policy.optimizer import join_ranks
 
         join_ranks(recipe.device, max(recipe.timeouts.start, recipe.timeouts.learn))
         self._rank = rank
         share = 1 - recipe.generators.memory_share if recipe.generators.colocate else 1
-        self.learner = Learner(settings, recipe.learner, recipe.device, recipe.seed, share)
+        kind: type[Learner] = resolve_name(self.learner_class)
+        self.learner = kind(settings, recipe.learner, recipe.device, recipe.seed, share)
         return self.learner.logprob_pass.fallback_reason
 
     def sft_step(self, samples: Sequence[Sample], lr: float, seed: int) -> Update:

@@ -37,16 +37,18 @@ class Placement:
         self._ranks: PlacementGroup | None = None
         self.waiting_for = ""
 
-    async def reserve(self) -> None:
-        """Returns once the whole plan has fitted at the same time."""
-        plan = self.plan
-        self._ranks = _group(plan.learner, self._rank_bundles(), spread=plan.spread)
-        trials = []
+    async def reserve(self, only: Role | None = None) -> None:
+        """Returns once the whole plan, or its one role, has fitted at the same time."""
+        plan, held, trials = self.plan, [], []
+        if only in (None, plan.learner):
+            self._ranks = _group(plan.learner, self._rank_bundles(), spread=plan.spread)
+            held.append((plan.learner, self._ranks))
         try:
             for role in plan.roles[2 if plan.colocated else 1 :]:
-                trials.append((role, _group(role, [_bundle(role)] * role.count)))
+                if only in (None, role):
+                    trials.append((role, _group(role, [_bundle(role)] * role.count)))
             key = "start" if self._supply.autoscales else "placement"
-            await self._await_groups([(plan.learner, self._ranks), *trials], key)
+            await self._await_groups([*held, *trials], key)
         finally:
             for _, trial in trials:
                 ray.util.remove_placement_group(trial)

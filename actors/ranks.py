@@ -31,7 +31,11 @@ _DEATH_SECONDS = 5
 class Learners:
     """Any call may raise ActorFailed, after which only `start` is of use."""
 
-    def __init__(self, placement: Placement, recipe: Recipe, model: Reference) -> None:
+    def __init__(
+        self, placement: Placement, recipe: Recipe, model: Reference, kind: type | None = None
+    ) -> None:
+        """`kind` is the ranks' class, if they learn something other than a policy."""
+        self._kind = kind
         self._placement, self._recipe, self._model = placement, recipe, model
         self.role = placement.plan.learner
         self._start = Deadline("start", recipe.timeouts.start)
@@ -53,7 +57,9 @@ class Learners:
         self.kill()
         await self._placement.await_ranks()
         launch, count = self._placement.launch, self.role.count
-        ranks = self._ranks = [launch(self.role, LearnerRank, n) for n in range(count)]
+        ranks = self._ranks = [
+            launch(self.role, self._kind or LearnerRank, n) for n in range(count)
+        ]
         self._whereabouts = await self._all([r.whereabouts.remote() for r in ranks], self._start)
         self._state = "starting"
         (master,) = await self._all([ranks[0].rendezvous.remote()], self._start)

@@ -1,26 +1,23 @@
-"""The scorer actor: serves the task's reward model, and a sequence classifier if one is named."""
+"""The scorer actor: serves the task's reward model, and a learned classifier if one is named."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from actors.calls import Actor
+from ecpo_ray.policy.settings import Device
+from ecpo_ray.quiet import quieten_libraries
+from ecpo_ray.rl.batcher import Batcher
 from ecpo_ray.rl.groups import Member
 from ecpo_ray.tasks import protocol
 from ecpo_ray.tasks.protocol import Components, Prompt, Verdict
 
 CLASSIFIER = "classifier"
+GROUPS_AT_ONCE = 16
 
 
 class Scorer(Actor):
-    def start(self, scorer: protocol.Scorer[Any] | None, classifier: str | None) -> None:
+    def start(self, scorer: protocol.Scorer[Any] | None) -> None:
         self._scorer = scorer
-        self._classifier = None
-        if classifier is not None:
-            from ecpo_ray.policy.classifier import Classifier
-            from ecpo_ray.policy.hub import fetch
-
-            fetch(classifier, revision=None)
-            self._classifier = Classifier(classifier)
 
     def score(
         self,
@@ -30,8 +27,29 @@ class Scorer(Actor):
         verdict: Verdict,
     ) -> Components:
         answers = [member.answer for member in members]
-        components = dict(self._scorer(context, answers, verdict)) if self._scorer else {}
-        if self._classifier is not None:
-            questions = [prompts[g % len(prompts)].user for g in range(len(answers))]
-            components[CLASSIFIER] = self._classifier.scores(questions, answers).tolist()
-        return components
+        return dict(self._scorer(context, answers, verdict)) if self._scorer else {}
+
+
+class ClassifyingScorer(Actor):
+    """Holds several groups, and the classifier takes all that are waiting in one batch."""
+
+    async def start(self, scorer: protocol.Scorer[Any] | None, name: str, device: Device) -> None:
+        from ecpo_ray.policy.classifier import open_classifier
+
+        quieten_libraries()
+        self._plain, classifier = Scorer(), open_classifier(name, device)
+        self._plain.start(scorer)
+        self._classify = Batcher[tuple[str, str], float](
+            lambda pairs: classifier.scores(*zip(*pairs, strict=True)).tolist()
+        )
+
+    async def score(
+        self,
+        context: object,
+        prompts: Sequence[Prompt],
+        members: Sequence[Member],
+        verdict: Verdict,
+    ) -> Components:
+        pairs = [(prompts[g % len(prompts)].user, one.answer) for g, one in enumerate(members)]
+        components = self._plain.score(context, prompts, members, verdict)
+        return {**components, CLASSIFIER: await self._classify(pairs)}

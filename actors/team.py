@@ -10,7 +10,7 @@ from actors.models import ShippedModel
 from actors.placement import Placement
 from actors.pool import Duty, Pool
 from actors.ranks import Learners
-from actors.scorer import Scorer
+from actors.scorer import GROUPS_AT_ONCE, ClassifyingScorer, Scorer
 from actors.verifier import Verifier
 from ecpo_ray.runs.incidents import Incidents
 from ecpo_ray.runs.launch import Role, Supply, plan_launch, sampler_spec
@@ -36,9 +36,11 @@ class Team:
         self.verifiers = pool(
             plan.verifiers, Duty(Verifier, (job.task.verifier(),), verify, one_ahead=True)
         )
-        self.scorer = pool(
-            plan.scorer, Duty(Scorer, (job.task.scorer(), recipe.scorer.classifier), verify)
-        )
+        scoring = Duty(Scorer, (job.task.scorer(),), verify)
+        if recipe.scorer.classifier:
+            served = (*scoring.start_arguments, recipe.scorer.classifier, recipe.scorer.device)
+            scoring = Duty(ClassifyingScorer, served, verify, GROUPS_AT_ONCE)
+        self.scorer = pool(plan.scorer, scoring)
         self.learner = Learners(self.placement, recipe, model)
 
     async def start(self) -> None:

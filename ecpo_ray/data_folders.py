@@ -3,9 +3,10 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
@@ -17,10 +18,32 @@ SPLITS = ("train", "dev", "test")
 
 _STAGING = ".ecpo-partial"
 
+Item = TypeVar("Item")
+
 
 class _Sealed(BaseModel):
     task: str = "ranking"
     checksum: str | None = None
+
+
+class Preparation(NamedTuple):
+    """What `ecpo prepare` tells of its source."""
+
+    corpus: str
+    credit: str
+    split_rule: str
+    counts: Mapping[str, int]
+
+
+def split_of(
+    splits: Mapping[str, Sequence[Item]], name: str, folder: Path, noun: str
+) -> Sequence[Item]:
+    if name not in (*SPLITS, "all"):
+        raise InputError(f"there is no split {name!r}; use {', '.join(SPLITS)} or all")
+    items = [item for split, own in splits.items() if name in (split, "all") for item in own]
+    if not items:
+        raise InputError(f"the {name} split has no {noun}; prepare more data", folder)
+    return items
 
 
 def stored_task(folder: Path) -> str:

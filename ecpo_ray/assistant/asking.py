@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from ecpo_ray.assistant.questions import Question, Reply
 from ecpo_ray.assistant.server import Server
 from ecpo_ray.assistant.settings import AssistantSettings
-from ecpo_ray.corpora.tokens import digest
+from ecpo_ray.digests import digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_bytes
 from ecpo_ray.reports.progress import stage_progress

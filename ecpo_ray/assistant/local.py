@@ -14,7 +14,7 @@ from ecpo_ray.policy.chat import Chat
 from ecpo_ray.policy.distribution import GREEDY
 from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
 from ecpo_ray.policy.settings import ModelSettings
-from ecpo_ray.runs.model_checks import check_policy
+from ecpo_ray.runs.model_checks import check_device, check_policy
 from ecpo_ray.tasks.protocol import Prompt
 
 
@@ -27,6 +27,7 @@ class LocalModel:
             max_completion_tokens=settings.max_tokens,
         )
         try:
+            check_device(settings.device, "device")
             check_policy(self._model)
         except InputError as error:
             key = str(error.field).rpartition(".")[2]

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +12,11 @@ from ecpo_ray.uris import is_uri
 
 if TYPE_CHECKING:
     from ecpo_ray.runs.preflight import Job
+
+_OVERVIEWS = {
+    "extraction": "ecpo_ray.tasks.extraction.overview:describe",
+    "warrants": "ecpo_ray.tasks.warrants.overview:describe",
+}
 
 
 def check(
@@ -41,10 +47,8 @@ def report(folder: Path) -> None:
     """Validate every file of a data set, then print what it holds and any warnings."""
     from ecpo_ray.data_folders import stored_task
 
-    if stored_task(folder) == "extraction":
-        from ecpo_ray.tasks.extraction.overview import describe
-
-        typer.echo(describe(folder))
+    if (task := stored_task(folder)) in _OVERVIEWS:
+        typer.echo(resolve_name(_OVERVIEWS[task])(folder))
     else:
         _report_ranking(folder)
 

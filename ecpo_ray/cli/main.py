@@ -8,6 +8,7 @@ import typer
 from ecpo_ray.cli.audit import audit
 from ecpo_ray.cli.bench import bench
 from ecpo_ray.cli.check import check
+from ecpo_ray.cli.collect import collect
 from ecpo_ray.cli.compare import compare
 from ecpo_ray.cli.evaluate import evaluate
 from ecpo_ray.cli.extractor import extractor
@@ -19,6 +20,7 @@ from ecpo_ray.cli.scale import scale
 from ecpo_ray.cli.sheet import sheet
 from ecpo_ray.cli.status import status
 from ecpo_ray.cli.train import train
+from ecpo_ray.cli.warrants import warrants
 from ecpo_ray.errors import InputError, RunError
 from ecpo_ray.quiet import quieten_libraries
 
@@ -37,12 +39,14 @@ app.command()(train)
 app.command()(status)
 app.command()(scale)
 app.command()(bench)
+app.command()(collect)
 app.command()(predict)
 app.command()(evaluate)
 app.command()(compare)
 app.command()(audit)
 app.command()(report)
 app.add_typer(sheet, name="sheet")
+app.add_typer(warrants, name="warrants")
 
 
 class _ToStandardError(logging.Handler):

@@ -11,6 +11,7 @@ import typer
 from ecpo_ray.errors import InputError
 
 if TYPE_CHECKING:
+    from ecpo_ray import data_folders
     from ecpo_ray.extractor.readings import Extractor
     from ecpo_ray.tasks.ranking.prepare.pipeline import Preparation
 
@@ -37,10 +38,12 @@ _FLAGS = {
     ),
 }
 _WINDOWS = ("--splits", "--max-tokens", "--name", "--mix", "--borrow-schemas")
+_CASES = ("--max-words", "--probes", "--cases", "--mix")
 _EVENT_FORMATS = ("casie", "m2e2", "maven-arg", "phee", "rams", "standoff", "textee", "wikievents")
 _TASKS: dict[str, Mapping[str, Sequence[str]]] = {
     "ranking": _FLAGS,
     "extraction": dict.fromkeys(_EVENT_FORMATS, _WINDOWS),
+    "warrants": dict.fromkeys(("conditionalqa", "contractnli", "rulearena", "sharc"), _CASES),
 }
 """The formats of each task, and the flags of each format."""
 _FORMATS = sorted({name for formats in _TASKS.values() for name in formats})
@@ -115,10 +118,22 @@ def prepare(
     ] = None,
     name: Annotated[str | None, typer.Option(help="For extraction: the corpus's name.")] = None,
     mix: Annotated[
-        list[Path] | None, _file("For extraction: add this data set. Repeat it for more.", "DIR")
+        list[Path] | None,
+        _file("For extraction or warrants: add this data set. Repeat it for more.", "DIR"),
     ] = None,
     borrow_schemas: Annotated[
         list[Path] | None, _file("For extraction: add only this data set's schemas.", "DIR")
+    ] = None,
+    max_words: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="For warrants: the longest case (default 8000)."),
+    ] = None,
+    probes: Annotated[
+        str | None, typer.Option(metavar="P1,P2,P3", help="For warrants: the probes to keep.")
+    ] = None,
+    cases: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="For warrants: keep N, balanced by decision."),
     ] = None,
 ) -> None:
     """Turn a public corpus, or your own documents, into a data set."""
@@ -142,17 +157,24 @@ def prepare(
         "--name": name,
         "--mix": mix or None,
         "--borrow-schemas": borrow_schemas or None,
+        "--max-words": max_words,
+        "--probes": probes,
+        "--cases": cases,
     }
     task = _task(task, format_name)
     _require_sense(task, format_name, [flag for flag, value in flags.items() if value is not None])
     if task == "extraction":
-        from ecpo_ray.cli.check import report
-        from ecpo_ray.tasks.extraction.prepare import Options, prepare_extraction
+        from ecpo_ray.tasks.extraction import prepare as extraction
 
-        options = Options(seed, splits, max_tokens, name, mix or (), borrow_schemas or ())
-        _count(*prepare_extraction(format_name, source, out, options))
-        typer.echo()
-        return report(out)
+        options = extraction.Options(
+            seed, splits, max_tokens, name, mix or (), borrow_schemas or ()
+        )
+        return _tell(extraction.prepare_extraction(format_name, source, out, options), out)
+    if task == "warrants":
+        from ecpo_ray.tasks.warrants import prepare as warrants
+
+        wishes = warrants.Options(seed, max_words or warrants.MAX_WORDS, probes, cases, mix or ())
+        return _tell(warrants.prepare_warrants(format_name, source, out, wishes), out)
     if noise is not None and not 0 <= noise < math.inf:
         raise InputError(f"--noise is {noise}; give a finite number, 0 or more")
     if export_textee:
@@ -255,6 +277,14 @@ def _show(done: "Preparation", out: Path, events: str, on_empty_split: str) -> N
     empty = (f"the {split} split has no windows; {on_empty_split}" for split in done.empty_splits)
     for warning in (*done.warnings, *empty):
         typer.echo(f"warning: {warning}", err=True)
+
+
+def _tell(done: "data_folders.Preparation", out: Path) -> None:
+    from ecpo_ray.cli.check import report
+
+    _count(*done)
+    typer.echo()
+    report(out)
 
 
 def _count(corpus: str, credit: str, split_rule: str, counts: Mapping[str, int]) -> None:

@@ -16,22 +16,16 @@ def train(
 ) -> None:
     """Fit the reward model, run SFT and RL, select on dev and evaluate on test."""
     from ecpo_ray.runs.opening import opened_run
-    from ecpo_ray.runs.stopping import exit_status, unwind_on_sigterm
+    from ecpo_ray.runs.stopping import resumable
 
-    unwind_on_sigterm()
-    try:
-        with opened_run(name, overrides or []) as opened:
-            summary = opened.finished
-            if summary is None:
-                job = opened.prepare()
-                from actors import driver
+    with resumable(), opened_run(name, overrides or []) as opened:
+        summary = opened.finished
+        if summary is None:
+            job = opened.prepare()
+            from actors import driver
 
-                summary = driver.train(job, opened.folder, opened.checkpoint)
-            else:
-                early = summary.rl_steps < opened.recipe.rl.steps
-                limit = "eval.patience" if early else "rl.steps"
-                log.info("This run has already finished. Name a new run_dir, or raise %s.", limit)
-    except KeyboardInterrupt as stop:
-        log.info("Stopped. The same command resumes the run.")
-        raise typer.Exit(exit_status(stop)) from None
+            summary = driver.train(job, opened.folder, opened.checkpoint)
+        else:
+            limit = "eval.patience" if summary.rl_steps < opened.recipe.rl.steps else "rl.steps"
+            log.info("This run has already finished. Name a new run_dir, or raise %s.", limit)
     print(f"\n{summary}\n\nThe adapter is in {opened.folder.shown(opened.folder.adapter)}")

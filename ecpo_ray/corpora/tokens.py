@@ -1,6 +1,5 @@
 """Between a text's characters and somebody's tokens, without changing the text."""
 
-import hashlib
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
@@ -10,6 +9,7 @@ from itertools import accumulate
 
 from ecpo_ray.corpora.model import Mention
 from ecpo_ray.corpora.offsets import TokenisedText
+from ecpo_ray.digests import digest
 
 _INVISIBLE = r"\s\x00-\x1f\x7f-\x9f\xad\u200b\u200e\u200f\u2060\ufeff"
 _WITHOUT_SPACES = r"\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003134f"
@@ -19,10 +19,6 @@ _VISIBLE_RUN = re.compile(f"[^{_INVISIBLE}]+")
 def squeeze(text: str) -> str:
     """What no tokeniser leaves out: the text without white space and control characters."""
     return "".join(_VISIBLE_RUN.findall(text))
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 def text_mark(text: str) -> str:

@@ -14,7 +14,8 @@ from pydantic import BaseModel, Field
 from ecpo_ray.corpora.linking import link_by_name
 from ecpo_ray.corpora.model import Document, EventMention
 from ecpo_ray.corpora.predictions import Predictions
-from ecpo_ray.corpora.tokens import digest, text_mark
+from ecpo_ray.corpora.tokens import text_mark
+from ecpo_ray.digests import digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.extractor.readings import Reader, refuse_seen
 from ecpo_ray.extractor.settings import ExtractorSettings

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ecpo_ray.corpora.model import Corpus
-from ecpo_ray.corpora.tokens import digest, text_mark
+from ecpo_ray.corpora.tokens import text_mark
+from ecpo_ray.digests import digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.extractor.curriculum import Documents, Lesson, Plan
 from ecpo_ray.extractor.fitting import choose_thresholds, fit

@@ -58,8 +58,9 @@ class Adapter:
     def read(cls, folder: Path) -> "Adapter":
         return cls((folder / WEIGHTS_FILE).read_bytes())
 
-    def write(self, folder: Path, model: ModelSettings) -> None:
-        config = {
+    def write(self, folder: Path, model: ModelSettings, head: bool = False) -> None:
+        """With `head`, the weights include a reward model's."""
+        config: dict[str, object] = {
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": model.name,
@@ -70,6 +71,8 @@ class Adapter:
             "target_modules": model.lora.targets,
             "bias": "none",
         }
+        if head:
+            config |= {"task_type": "SEQ_CLS", "modules_to_save": ["score"]}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n")
         (folder / WEIGHTS_FILE).write_bytes(self._content)

@@ -36,6 +36,12 @@ class Chat:
 
     def answer(self, completion: Tokens) -> str:
         """The text to verify. No token vanishes from it, apart from the stop and any thinking."""
+        return self._parts(completion)[1]
+
+    def thoughts(self, completion: Tokens) -> str:
+        return self._parts(completion)[0]
+
+    def _parts(self, completion: Tokens) -> tuple[str, str]:
         if completion and completion[-1] in self.stop_ids:
             completion = completion[:-1]
         text = "".join(
@@ -43,8 +49,9 @@ class Chat:
             for known, ids in groupby(completion, self._known_ids.__contains__)
         )
         if self._thinking or text.lstrip().startswith(_OPEN):
-            return text.partition(_CLOSE)[2].lstrip()
-        return text
+            thoughts, _, answer = text.partition(_CLOSE)
+            return thoughts.strip().removeprefix(_OPEN).lstrip(), answer.lstrip()
+        return "", text
 
     def _encode(self, prompt: Prompt) -> Tokens:
         # A chat template writes its own BOS.

@@ -1,7 +1,7 @@
 """One rank of the learner: SFT, and the clipped group-normalised update."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 
 import safetensors.torch
@@ -32,6 +32,8 @@ from ecpo_ray.rl.settings import RLSettings
 class Learner:
     """Steps, `state`, `restore`, `load` and the probe are collective: all ranks call them."""
 
+    adapter_class: type[Lora] = Lora
+
     def __init__(
         self,
         model: ModelSettings,
@@ -50,7 +52,7 @@ class Learner:
         self._flops = Flops(footprint, footprint.adapter_parameters(model.lora))
         self.model = load_base(model, device)
         torch.manual_seed(seed)
-        self.lora = Lora(self.model, model.lora)
+        self.lora = self.adapter_class(self.model, model.lora)
         self.model.eval()
         self.logprob_pass = LogprobPass(self.model, settings.shared_prompt)
         if settings.gradient_checkpointing:
@@ -64,20 +66,11 @@ class Learner:
         if not tokens:
             return Update(applied=False)
         batches = self._plan(families(samples))
-        loss = torch.zeros((), device=self.model.device)
-
-        def losses() -> Iterator[Tensor]:
-            for batch in batches:
-                part = -self.logprob_pass(batch, Decoding(), self._allowed(batch)).sum() / tokens
-                loss.add_(part.detach())
-                yield part
-
-        torch.manual_seed(seed)
-        self.lora.set_dropout(True)
-        norm = self._optimizer.update(losses(), len(batches), lr)
-        self.lora.set_dropout(False)
-        (total_loss,) = self._optimizer.total(float(loss))
-        return Update(math.isfinite(norm), {"loss": total_loss, "grad_norm": norm})
+        losses = (
+            -self.logprob_pass(batch, Decoding(), self._allowed(batch)).sum() / tokens
+            for batch in batches
+        )
+        return self._supervised(losses, len(batches), lr, seed)
 
     def begin_rl(self) -> None:
         """Freeze the present adapter as the KL reference, and forget SFT's momentum."""
@@ -187,6 +180,22 @@ class Learner:
 
     def peak_memory(self) -> int:
         return peak_memory(self.model.device)
+
+    def _supervised(self, parts: Iterable[Tensor], count: int, lr: float, seed: int) -> Update:
+        """Each of the `count` parts of the loss is computed as it is taken, with dropout."""
+        loss = torch.zeros((), device=self.model.device)
+
+        def losses() -> Iterator[Tensor]:
+            for part in parts:
+                loss.add_(part.detach())
+                yield part
+
+        torch.manual_seed(seed)
+        self.lora.set_dropout(True)
+        norm = self._optimizer.update(losses(), count, lr)
+        self.lora.set_dropout(False)
+        (total_loss,) = self._optimizer.total(float(loss))
+        return Update(math.isfinite(norm), {"loss": total_loss, "grad_norm": norm})
 
     def _plan(self, groups: Sequence[Sequence[Sample]]) -> list[MicroBatch]:
         budget = self._settings.micro_batch_tokens

@@ -40,7 +40,7 @@ class LogprobPass:
         tokens = [token for tree in batch for s in tree.samples for token in s.completion]
         tokens_T = torch.tensor(tokens, dtype=torch.long, device=self._model.device)
         allowed = allowed.to(self._model.device)
-        return token_logprobs(self._hidden(batch), self._head, tokens_T, decoding, allowed)
+        return token_logprobs(self.hidden(batch), self._head, tokens_T, decoding, allowed)
 
     def work(self, batch: MicroBatch, allowed: Allowed = ANYTHING) -> Work:
         """What a pass over the batch computes, padding aside."""
@@ -61,7 +61,8 @@ class LogprobPass:
             if isinstance(module, GradientCheckpointingLayer):
                 module.training = True
 
-    def _hidden(self, batch: MicroBatch) -> Tensor:
+    def hidden(self, batch: MicroBatch) -> Tensor:
+        """The state that predicts each token of the completions."""
         with autocast(self._model):
             return self._packed(batch) if self.shares_prompts else self._padded(batch)
 
@@ -109,4 +110,4 @@ class LogprobPass:
     def _probe(self, shared: bool, prompt: Tokens, other: Tokens, own: Tokens) -> Tensor:
         self._share(shared)
         samples = (Sample(prompt, other), Sample(prompt, own))
-        return self._hidden([Tree(shared_trunk(samples), samples)])[-len(own) :]
+        return self.hidden([Tree(shared_trunk(samples), samples)])[-len(own) :]

@@ -5,18 +5,20 @@ from contextlib import contextmanager
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.policy.chat import Chat
 from ecpo_ray.policy.lora_layers import add_lora, lora_layers
-from ecpo_ray.policy.settings import LoraSettings
+from ecpo_ray.policy.settings import LoraSettings, ModelSettings
 
 
 class Lora:
     """Adds float32 LoRA layers to `model` in place, and freezes everything else."""
 
-    def __init__(self, model: nn.Module, settings: LoraSettings) -> None:
+    def __init__(self, model: PreTrainedModel, settings: LoraSettings) -> None:
         shape = (settings.rank, settings.alpha, settings.dropout, settings.targets)
         self.parameters = add_lora(model, *shape)
         self._layers = lora_layers(model)
@@ -56,3 +58,11 @@ class Lora:
     def _point_at(self, weights: Mapping[str, Tensor]) -> None:
         for name, parameter in self.parameters.items():
             parameter.data = weights[name]
+
+
+def blank_adapter(chat: Chat, model: ModelSettings) -> Adapter:
+    """One that changes nothing, made without loading the model."""
+    with torch.device("meta"):
+        shapes = Lora(AutoModelForCausalLM.from_config(chat.config), model.lora).parameters
+    weights = {name: torch.zeros(parameter.shape) for name, parameter in shapes.items()}
+    return Adapter(safetensors.torch.save(weights, metadata={"format": "pt"}))

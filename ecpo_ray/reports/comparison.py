@@ -48,6 +48,11 @@ class Comparison(BaseModel):
         return [_means(self.tables), _seeds(self.tables)]
 
 
+def estimates_table(found: Estimates, title: str) -> str:
+    tables = {title: Table(title=title, **dict(found))}
+    return "\n\n".join(filter(None, [_means(tables), _seeds(tables)]))
+
+
 def resampling_note(noun: str, clusters: Mapping[str, str], resampling: Resampling) -> str:
     count = len(set(clusters.values()))
     if count < 2:
@@ -74,7 +79,7 @@ def _means(tables: Mapping[str, Table]) -> str:
                 line.append(_interval(found, "") if found else "-")
                 if others:
                     difference = table.differences.get(name, {}).get(metric)
-                    line.append(_gain(difference) if difference else "")
+                    line.append(gain_cell(difference) if difference else "")
             lines.append(line)
     legend = "\n\n* The difference's interval excludes zero." if others else ""
     return _trimmed(text_table(lines, left=2)) + legend
@@ -98,7 +103,7 @@ def _interval(found: Estimate, sign: str) -> str:
     return f"{found.mean:{sign}z.3f}{ends}"
 
 
-def _gain(difference: Estimate) -> str:
+def gain_cell(difference: Estimate) -> str:
     return _interval(difference, "+") + (" *" if difference.excludes_zero else "  ")
 
 

@@ -81,7 +81,7 @@ def _in_a_run(path: str) -> tuple[str, str] | None:
 
 
 def _stem(file: Path) -> str:
-    return re.sub(r"(\.jsonl?)?(\.gz)?$", "", file.name) or file.name
+    return re.sub(r"(\.jsonl?|\.parquet)?(\.gz)?$", "", file.name) or file.name
 
 
 def _require_distinct(sources: Sequence[Source], chosen_names: set[str]) -> None:

@@ -17,6 +17,7 @@ _VIEWS = {
     "ranking": "ecpo_ray.tasks.ranking.report.view:RankingView",
     "hotpotqa": "ecpo_ray.tasks.ranking.hotpot.view:HotpotView",
     "extraction": "ecpo_ray.tasks.extraction.view:ExtractionView",
+    "warrants": "ecpo_ray.tasks.warrants.view:WarrantView",
 }
 _TASK_OF_SOURCE = {"HotpotQA": "hotpotqa"}
 """Corpora that are stored in another task's format, but have a view of their own."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.sampler import SamplerSpec
@@ -94,7 +94,7 @@ class Plan:
             lines[self.learner.name] += f", {how}"
         if self.colocated:
             lines[self.generators.name] += ", beside a learner rank"
-            gpus = self.learner.count * math.ceil(self.learner.gpus)
+            gpus = self.learner.count * math.ceil(self.learner.gpus) + self.scorer.gpus
         return "\n".join([f"Placement, on {counted(gpus, 'GPU')} in all:", *lines.values()])
 
 
@@ -115,6 +115,7 @@ def scale_refusal(recipe: Recipe, request: ScaleRequest, supply: Supply) -> str:
         return f"at most {under_way} groups are ever under way, so more actors would be idle"
     if recipe.device == "cuda" and not (recipe.generators.colocate or supply.autoscales):
         needed = recipe.learner.ranks + generators * recipe.generators.tensor_parallel
+        needed += recipe.scorer_gpus
         if generators and needed > (gpus := sum(node.gpus for node in supply.nodes)):
             return f"that takes {needed} GPUs with the learner's, and the cluster has {gpus:g}"
     return _too_many_to_colocate(recipe, generators)
@@ -152,7 +153,7 @@ def plan_launch(recipe: Recipe, supply: Supply | None = None) -> Plan:
     return Plan(
         with_model("generator", generators.count, generators.tensor_parallel, generator_labels),
         on_cpus("verifier", verifiers.count, verifiers.cpus, verifiers.node_labels),
-        on_cpus("scorer", 1, None, recipe.scorer.node_labels),
+        replace(on_cpus("scorer", 1, None, recipe.scorer.node_labels), gpus=recipe.scorer_gpus),
         with_model("learner rank", learner.ranks, 1, learner.node_labels),
         colocated=generators.colocate,
         spread=learner.placement == "spread",

@@ -5,12 +5,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.adapters import stored_base, stored_shapes
 from ecpo_ray.policy.chat import Chat
-from ecpo_ray.policy.settings import TINY, ModelSettings
+from ecpo_ray.policy.settings import TINY, Device, ModelSettings
+from ecpo_ray.policy.stored_scorer import stored_scorer
 from ecpo_ray.runs.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -67,13 +69,22 @@ def check_policy(model: ModelSettings) -> None:
         _check_adapters_base(model.init_adapter, model.name)
 
 
-def check_classifier(name: str) -> None:
+def check_classifier(name: str, key: str = "scorer.classifier") -> None:
+    record = stored_scorer(name)
     try:
-        labels = AutoConfig.from_pretrained(name).num_labels
-    except (OSError, ValueError) as error:
-        raise _unloadable(name, error, "scorer.classifier") from error
-    if labels != 1:
-        raise InputError(f"the model has {labels} outputs, not one", field="scorer.classifier")
+        if record is not None:
+            AutoConfig.from_pretrained(record.model.name, revision=record.model.revision)
+            stored_shapes(Path(name))
+        elif (labels := AutoConfig.from_pretrained(name).num_labels) != 1:
+            raise InputError(f"the model has {labels} outputs, not one", field=key)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise _unloadable(name, error, key) from error
+
+
+def check_device(device: Device, key: str) -> None:
+    """For a model in this process."""
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("this machine has no GPU that torch can use; use cpu", field=key)
 
 
 def _check_heads_divide(model: ModelSettings, gpus: int) -> None:

@@ -64,16 +64,9 @@ def opened_run(
     name: str, overrides: Sequence[str], scratch: Path | None = None
 ) -> Iterator[OpenedRun]:
     """With `scratch`, a rehearsal there that leaves the recipe's own folder alone."""
-    recipe, source = load_recipe(name, overrides)
-    for key, reason in recipe.idle_keys().items():
-        if source.chosen(key):
-            log.warning("warning: %s", source.error(key, f"this has no effect, as {reason}"))
-    with _blaming(source), ExitStack() as inputs:
+    with opened_recipe(name, overrides) as (recipe, adapter), ExitStack() as inputs:
         require_durable(recipe.run_dir)
-        adapter = data = None
-        if recipe.model.init_adapter is not None:
-            adapter = inputs.enter_context(fetched(recipe.model.init_adapter, "model.init_adapter"))
-            recipe = _with_initial_adapter(recipe, source, adapter)
+        data = None
         if recipe.data is not None:
             data = inputs.enter_context(fetched(recipe.data, "data"))
         kind, settings = recipe.task.kind, recipe.task.settings
@@ -89,6 +82,21 @@ def opened_run(
             if checkpoint is not None:
                 require_same_data(checkpoint, task.data_digest)
             yield OpenedRun(recipe, folder, task, checkpoint, adapter)
+
+
+@contextmanager
+def opened_recipe(name: str, overrides: Sequence[str]) -> Iterator[tuple[Recipe, Path | None]]:
+    """With its `model.init_adapter` as a local folder."""
+    recipe, source = load_recipe(name, overrides)
+    for key, reason in recipe.idle_keys().items():
+        if source.chosen(key):
+            log.warning("warning: %s", source.error(key, f"this has no effect, as {reason}"))
+    with _blaming(source):
+        if recipe.model.init_adapter is None:
+            yield recipe, None
+            return
+        with fetched(recipe.model.init_adapter, "model.init_adapter") as adapter:
+            yield _with_initial_adapter(recipe, source, adapter), adapter
 
 
 @contextmanager

@@ -23,5 +23,6 @@ def conflicts(values: dict[str, Any], method: str, overlay: Overlay) -> Iterator
         if reduce(getitem, key.split("."), values) != wanted:
             yield key, f"method {method} sets this to {str(wanted).lower()}; leave out one of them"
     for key in overlay.needs:
-        if not reduce(getitem, key.split("."), values):
-            yield key, f"method {method} needs this above 0; raise it, or name another method"
+        if not (value := reduce(getitem, key.split("."), values)):
+            fix = "; set it" if value is None else " above 0; raise it"
+            yield key, f"method {method} needs this{fix}, or name another method"

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from ecpo_ray.policy.settings import Backend, ModelName
+from ecpo_ray.policy.settings import Backend, Device, ModelName
 from ecpo_ray.settings import NodeLabels, Settings
 
 
@@ -54,9 +54,11 @@ class VerifierPoolSettings(Settings):
 
 class ScorerSettings(Settings):
     classifier: ModelName | None = None
-    """A Hugging Face sequence classifier with one output, served beside the task's reward model."""
+    """A sequence classifier with one output, or a model from `ecpo warrants fit`, to serve too."""
     classifier_weight: float = 1.0
     """The weight of its score in the reward."""
+    device: Device = "cpu"
+    """Where it computes. With `cuda`, the scorer takes a GPU of its own."""
     node_labels: NodeLabels = Field(default={})
     """Run only on a node with these Ray labels."""
 

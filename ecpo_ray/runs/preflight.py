@@ -74,6 +74,9 @@ def prepare_job(recipe: Recipe, task: Task[Any], folder: RunFolder) -> Job:
         check_classifier(recipe.scorer.classifier)
     train = task.examples("train")
     task.check_trainable()
+    learned = recipe.scorer.classifier and recipe.scorer.classifier_weight
+    if recipe.rl.steps and not (learned or any(task.reward_weights.values())):
+        raise InputError("every reward has the weight 0, so RL would learn nothing", field="task")
     if not folder.reward_model.exists():
         folder.write(folder.reward_model, task.fit(recipe.seed).encode())
     task.restore(folder.reward_model.read_text())

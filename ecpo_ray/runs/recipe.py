@@ -125,6 +125,10 @@ class Recipe(Settings):
             raise ValueError("sft.steps and rl.steps are both 0, so there is nothing to train")
         return self
 
+    @property
+    def scorer_gpus(self) -> int:
+        return int(self.scorer.classifier is not None and self.scorer.device == "cuda")
+
     def idle_keys(self) -> dict[str, str]:
         """Keys that the rest of the recipe leaves without effect, and why."""
         model, rl, generators = self.model, self.rl, self.generators
@@ -135,7 +139,7 @@ class Recipe(Settings):
             ),
             "scorer.classifier is not set": (
                 self.scorer.classifier is None,
-                ["scorer.classifier_weight"],
+                ["scorer.classifier_weight", "scorer.device"],
             ),
             "only a model from the hub has revisions": (
                 model.name == TINY or Path(model.name).is_dir(),

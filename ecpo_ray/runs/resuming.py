@@ -25,6 +25,7 @@ _MAY_CHANGE = (
     "timeouts",
     "faults",
     "wandb",
+    "scorer.device",
     "scorer.node_labels",
     "learner.node_labels",
     "learner.placement",

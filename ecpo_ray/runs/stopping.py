@@ -22,6 +22,17 @@ def exit_status(stop: KeyboardInterrupt) -> int:
     return 128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT)
 
 
+@contextmanager
+def resumable() -> Iterator[None]:
+    """Around a command that goes on from where a signal stopped it."""
+    unwind_on_sigterm()
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        log.info("Stopped. The same command resumes the run.")
+        raise SystemExit(exit_status(stop)) from None
+
+
 def unwind_on_sigterm() -> None:
     """So that locks and clusters are released, as they are after Ctrl-C."""
 

@@ -9,6 +9,7 @@ SHIPPED = {
     "ranking": "ecpo_ray.tasks.ranking.task:RankingTask",
     "hotpotqa": "ecpo_ray.tasks.ranking.hotpot.task:HotpotTask",
     "extraction": "ecpo_ray.tasks.extraction.task:ExtractionTask",
+    "warrants": "ecpo_ray.tasks.warrants.task:WarrantTask",
 }
 
 

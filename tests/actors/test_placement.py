@@ -31,7 +31,9 @@ def gpus(actors):
 
 def test_there_are_recipes_for_one_four_and_sixteen_gpus(placed):
     used = [{*gpus(placed[n]["generator"]), *gpus(placed[n]["learner rank"])} for n in GPU_RECIPES]
-    assert sorted(map(len, used)) == [1, 4, 16]
+    counts = dict(zip(GPU_RECIPES, map(len, used), strict=True))
+    assert [counts[f"qwen3-8b{size}"] for size in ("-1gpu", "", "-16gpu")] == [1, 4, 16]
+    assert counts["eager-7b"] == counts["warrants-8b"] == 4
 
 
 @pytest.mark.parametrize("case", [*GPU_RECIPES, SHARED])

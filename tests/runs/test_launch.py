@@ -116,3 +116,11 @@ def test_vllms_settings_for_the_papers_recipe():
 def test_a_label_with_dots_can_be_set_on_the_command_line():
     learner = plan("smoke", None, "learner.node_labels.ray.io/accelerator-type=A100").learner
     assert learner.labels == {"ray.io/accelerator-type": "A100"}
+
+
+def test_a_scorer_takes_a_gpu_only_for_a_classifier_that_is_to_run_on_one():
+    def plan(*words):
+        return plan_launch(load_recipe("warrants-8b", words)[0])
+
+    assert plan("scorer.classifier=rm").scorer.gpus == plan("scorer.device=cuda").scorer.gpus == 0
+    assert "on 5 GPUs" in str(plan("scorer.classifier=rm", "scorer.device=cuda"))

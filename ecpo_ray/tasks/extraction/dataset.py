@@ -15,6 +15,7 @@ from ecpo_ray.data_folders import (
     digest_files,
     locate,
     require_task,
+    split_of,
     writing_dataset,
 )
 from ecpo_ray.errors import InputError
@@ -68,11 +69,7 @@ class Dataset:
         return f"The data is {'; '.join(named)}."
 
     def split(self, name: str) -> Sequence[Window]:
-        if name not in (*SPLITS, "all"):
-            raise InputError(f"there is no split {name!r}; use {', '.join(SPLITS)} or all")
-        if not (windows := list(self.windows.values()) if name == "all" else self.splits[name]):
-            raise InputError(f"the {name} split has no windows; prepare more data", self.folder)
-        return windows
+        return split_of(self.splits, name, self.folder, "windows")
 
 
 def load_dataset(folder: Path) -> Dataset:

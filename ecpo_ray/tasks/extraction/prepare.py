@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 from ecpo_ray.corpora import textee
 from ecpo_ray.corpora.formats import read_corpus
@@ -13,7 +12,7 @@ from ecpo_ray.corpora.model import Corpus, Document
 from ecpo_ray.corpora.splits import split_by_lists, split_documents
 from ecpo_ray.corpora.textee_lines import read_lines
 from ecpo_ray.corpora.tokens import text_mark
-from ecpo_ray.data_folders import SPLITS, require_replaceable
+from ecpo_ray.data_folders import SPLITS, Preparation, require_replaceable
 from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.extraction.dataset import Manifest, Source, load_dataset, write_dataset
 from ecpo_ray.tasks.extraction.knowledge import text_marks
@@ -40,13 +39,6 @@ class Options:
     name: str | None = None
     mix: Sequence[Path] = ()
     borrow_schemas: Sequence[Path] = ()
-
-
-class Preparation(NamedTuple):
-    corpus: str
-    credit: str
-    split_rule: str
-    counts: Mapping[str, int]
 
 
 def prepare_extraction(format_name: str, source: Path, out: Path, options: Options) -> Preparation:

@@ -36,8 +36,6 @@ class ExtractionSettings(Settings):
 
     @model_validator(mode="after")
     def _nothing_is_idle(self) -> Self:
-        if not any(self.reward.model_dump().values()):
-            raise ValueError("every reward has the weight 0; raise one")
         if self.span_gate and not self.reward.span:
             raise ValueError("span_gate changes nothing while reward.span is 0")
         return self

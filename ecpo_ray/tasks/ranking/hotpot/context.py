@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import fsum, log
 
+from ecpo_ray.corpora.words import stems
 from ecpo_ray.errors import InputError
-from ecpo_ray.tasks.ranking.hotpot.words import stems
 from ecpo_ray.tasks.ranking.window import Span
 
 _LINE = re.compile(r"[^\n]+")

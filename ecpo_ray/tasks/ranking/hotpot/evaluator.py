@@ -6,10 +6,10 @@ It reads the cited text itself. It sees no label, and none of the events that Ve
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ecpo_ray.corpora.words import normalise
 from ecpo_ray.tasks.ranking.hotpot.context import Context, Sentence
 from ecpo_ray.tasks.ranking.hotpot.links import linked
 from ecpo_ray.tasks.ranking.hotpot.skeleton import ANSWER_ROLE
-from ecpo_ray.tasks.ranking.hotpot.words import normalise
 from ecpo_ray.tasks.ranking.outputs import Bundle, Citation
 from ecpo_ray.tasks.ranking.overlap import iou
 from ecpo_ray.tasks.ranking.window import Span

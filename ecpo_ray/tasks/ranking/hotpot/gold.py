@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import permutations
 
+from ecpo_ray.corpora.words import normalise
 from ecpo_ray.tasks.ranking.hotpot.context import Context, Sentence
 from ecpo_ray.tasks.ranking.hotpot.skeleton import ANSWER_STAGE, BRIDGE_STAGE, sentence_event
-from ecpo_ray.tasks.ranking.hotpot.words import normalise
 from ecpo_ray.tasks.ranking.window import Span, Trajectory
 
 

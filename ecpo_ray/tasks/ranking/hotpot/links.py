@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
+from ecpo_ray.corpora.words import stems
 from ecpo_ray.tasks.ranking.hotpot.context import Sentence, Title
 from ecpo_ray.tasks.ranking.hotpot.mentions import Kind, find_mentions
-from ecpo_ray.tasks.ranking.hotpot.words import stems
 
 
 def linked(question: str, one: Sentence, other: Sentence) -> bool:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ecpo_ray.corpora.words import normalise, stems
 from ecpo_ray.tasks.ranking.hotpot.context import Context, Sentence
 from ecpo_ray.tasks.ranking.hotpot.links import linked
 from ecpo_ray.tasks.ranking.hotpot.mentions import Kind, find_mentions
 from ecpo_ray.tasks.ranking.hotpot.skeleton import ANSWER_STAGE, BRIDGE_STAGE, sentence_event
-from ecpo_ray.tasks.ranking.hotpot.words import normalise, stems
 from ecpo_ray.tasks.ranking.window import Span, Trajectory
 
 ROSTER_SIZE = 32

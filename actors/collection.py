@@ -1,0 +1,66 @@
+"""`ecpo collect` on a cluster: generators alone, each response sampled once."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import ray
+from ray.exceptions import ObjectLostError
+
+from actors.calls import Deadline, all_or_none
+from actors.cluster import connected
+from actors.generator import CALLS_AT_ONCE, Generator, Generators
+from actors.models import ShippedModel
+from actors.placement import Placement
+from actors.pool import Duty, Pool
+from ecpo_ray.errors import RunError
+from ecpo_ray.policy.distribution import Decoding
+from ecpo_ray.reports.progress import stage_progress
+from ecpo_ray.rl.groups import Member
+from ecpo_ray.rl.stream import GroupFailed
+from ecpo_ray.runs.collection import Collection
+from ecpo_ray.runs.incidents import Incidents
+from ecpo_ray.runs.launch import Supply, plan_launch, sampler_spec
+from ecpo_ray.runs.problems import Posed
+
+
+def collect(job: Collection) -> None:
+    if job.done < len(job.parts):
+        with connected() as supply:
+            asyncio.run(_collect(job, supply))
+
+
+async def _collect(job: Collection, supply: Supply) -> None:
+    recipe, plan = job.recipe, plan_launch(job.recipe, supply)
+    placement = Placement(plan, supply, recipe.timeouts)
+    sampler = sampler_spec(recipe, job.model), ray.put(ShippedModel(job.model, {}))
+    deadline = Deadline("generate", recipe.timeouts.generate)
+    duty = Duty(Generator, sampler, deadline, CALLS_AT_ONCE[recipe.generators.backend])
+    pool = Pool(plan.generators, duty, placement, recipe, Incidents(Path(os.devnull)))
+    generators, decoding = Generators(pool), Decoding(recipe.rl.temperature, recipe.rl.top_p)
+    size = recipe.generators.groups_per_call
+    waiting = (part for part in job.parts if not part.exists())
+
+    async def sample(posed: Sequence[Posed]) -> list[Sequence[Member]]:
+        drawn = await generators.sample([one.requests() for one in posed], decoding)
+        return [await group.members for group in drawn]
+
+    async def work() -> None:
+        for part in waiting:
+            posed = job.parts[part]
+            calls = (sample(posed[first : first + size]) for first in range(0, len(posed), size))
+            job.keep(part, [group for groups in await all_or_none(*calls) for group in groups])
+            show(job.done, {})
+
+    try:
+        await placement.reserve(only=plan.generators)
+        await pool.start()
+        generators.publish(job.adapter, version=0)
+        with stage_progress("collecting", job.done, len(job.parts)) as show:
+            # One part more than there are generators, so that none idles as a part ends.
+            await all_or_none(*(work() for _ in range(plan.generators.count + 1)))
+    except (GroupFailed, ObjectLostError) as failure:
+        raise RunError(f"some responses were lost: {failure}. The same command goes on") from None
+    finally:
+        await pool.close()

@@ -1,0 +1,47 @@
+"""`ecpo collect`: several responses to each prompt, from the generator actors."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecpo_ray.errors import InputError
+
+_USES = ("data", "task", "generators", "rl.temperature", "rl.top_p")
+
+
+def collect(
+    name: Annotated[str, typer.Argument(metavar="RECIPE", help="A path, or a shipped name.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file to write.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[key=value]...", help="Such as model.init_adapter=RUN/adapter."),
+    ] = None,
+    split: Annotated[str, typer.Option(metavar="S", help="train, dev, test or all.")] = "all",
+    samples: Annotated[int, typer.Option(min=1, metavar="N", help="For each prompt.")] = 16,
+    generator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What to call it; by default model.name.")
+    ] = None,
+) -> None:
+    """Sample from a recipe's model, as in RL. A stopped job goes on."""
+    from ecpo_ray.runs.fetching import fetched
+    from ecpo_ray.runs.lone_model import opened_model
+    from ecpo_ray.runs.stopping import resumable
+
+    if out.exists():
+        raise InputError("there is something here already; name a new file", out)
+    with resumable(), opened_model(name, overrides or [], _USES, out) as (recipe, model):
+        from actors import collection
+        from ecpo_ray.runs.collection import Collection, Wishes
+        from ecpo_ray.runs.model_checks import check_sampler
+
+        check_sampler(recipe)
+        if recipe.data is None:
+            raise InputError("there is nothing to sample for; add data=FOLDER", field="data")
+        with fetched(recipe.data, "data") as data:
+            task = recipe.task.kind(recipe.task.settings, data)
+        job = Collection(recipe, model, task, Wishes(split, samples, generator or model.name, out))
+        collection.collect(job)
+    rows = job.finish()
+    cut = sum(row.truncated for row in rows)
+    print(f"Wrote {len(rows):,} responses to {out}; {cut:,} reached model.max_completion_tokens.")

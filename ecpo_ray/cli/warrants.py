@@ -1,0 +1,221 @@
+"""`ecpo warrants`: from collected responses to labels, reward models and their assessment."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecpo_ray.cli.assistants import MODEL_HELP, AssistantChanges, ServerOption, open_assistant
+from ecpo_ray.cli.compare import DRAWS, SEED, AsJson, Draws, Seed
+from ecpo_ray.errors import InputError
+
+warrants = typer.Typer(
+    help="Label responses' grounds, fit reward models to the labels, and assess evaluators.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Labels = Annotated[Path, typer.Argument(metavar="LABELS", help="From `ecpo warrants label`.")]
+Out = Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file to write.")]
+
+_FIT_USES = ("sft", "learner", "eval.every", "checkpoint.every")
+_SCORED_AT_ONCE = 256
+
+
+class _Kind(StrEnum):
+    warrant = "warrant"
+    full = "full-response"
+    final = "final-only"
+
+
+class _Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+@warrants.command()
+def label(
+    responses: Annotated[
+        list[Path], typer.Option(metavar="FILE", help="From `ecpo collect`. Repeat it for more.")
+    ],
+    data: Annotated[str, typer.Option(metavar="DIR", help="The data set's folder or URI.")],
+    out: Out,
+    changes: AssistantChanges = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"Extracts claims from prose. {MODEL_HELP}")
+    ] = None,
+    server: ServerOption = None,
+    split: Annotated[str, typer.Option(metavar="S", help="For the table that it prints.")] = "all",
+    draws: Draws = DRAWS,
+    seed: Seed = SEED,
+    as_json: AsJson = False,
+) -> None:
+    """Extract each response's claims, check them, and compare the generators."""
+    from ecpo_ray.reports.bootstrap import Resampling
+    from ecpo_ray.reports.comparison import estimates_table
+    from ecpo_ray.runs.fetching import fetched
+    from ecpo_ray.runs.responses import write_rows
+    from ecpo_ray.tasks.warrants import labels
+    from ecpo_ray.tasks.warrants.dataset import load_dataset
+    from ecpo_ray.tasks.warrants.generators import compare_generators
+
+    _require_apart(out, responses)
+    if model is None and (server or changes):
+        raise InputError("--server and settings need --model; the plain parser has none")
+    ask = open_assistant(model, server, changes or [], _cache(out), 1024) if model else None
+    with fetched(data) as folder:
+        dataset = load_dataset(folder)
+    shown = {case.id for case in dataset.split(split)}
+    rows = [row for path in responses for row in labels.read_responses(path, dataset.cases)]
+    if len({row.key for row in rows}) < len(rows):
+        raise InputError("two files have one generator's name; collect each with its --generator")
+    if not any(row.example_id in shown for row in rows):
+        raise InputError(f"no response is for a case of the {split} split; check --split")
+    labelled = labels.label(rows, dataset, ask, model or labels.PARSER)
+    write_rows(out, labelled)
+
+    own = [row for row in labelled if row.example_id in shown]
+    found = compare_generators(own, dataset.cases, Resampling(draws, seed))
+    unread = sum(row.complete is None for row in labelled)
+    notes = [
+        f"Claims were extracted by {model or labels.PARSER}. Of {len(rows):,} responses, "
+        f"{unread:,} are not evaluable.",
+        dataset.provenance,
+    ]
+    if as_json:
+        print(json.dumps({**found.model_dump(), "split": split, "notes": notes}))
+    else:
+        print("\n".join([estimates_table(found, "in per cent"), "", *notes]))
+
+
+@warrants.command()
+def fit(
+    name: Annotated[str, typer.Argument(metavar="RECIPE", help="A path, or a shipped name.")],
+    labels: Annotated[Path, typer.Option(metavar="FILE", help="From `ecpo warrants label`.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to keep the reward model.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[key=value]...", help="Such as sft.epochs=1.")
+    ] = None,
+    kind: Annotated[_Kind, typer.Option(help="Warrant-RM, or a control.")] = _Kind.warrant,
+    most: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Of each label, for a generator, track and probe."),
+    ] = None,
+) -> None:
+    """Train a reward model on the learner's ranks. A stopped training goes on."""
+    from ecpo_ray.runs.lone_model import opened_model
+    from ecpo_ray.runs.responses import read_rows
+    from ecpo_ray.runs.stopping import resumable
+    from ecpo_ray.tasks.warrants.labels import Labelled
+    from ecpo_ray.tasks.warrants.reward_models import lessons
+
+    rows = read_rows(labels, Labelled)
+    train, dev = (lessons(rows, s, kind is _Kind.warrant, most, labels) for s in ("train", "dev"))
+    with resumable(), opened_model(name, overrides or [], _FIT_USES, out) as (recipe, model):
+        from actors import reward_fitting
+        from ecpo_ray.runs.reward_fitting import Fitting
+
+        job = Fitting(
+            recipe, model, "last_line" if kind is _Kind.final else "answer", train, dev, out
+        )
+        reward_fitting.fit(job)
+    best = job.finish()
+    print(
+        f"Learnt from {len(train):,} responses, and chose step {best.step} on {len(dev):,} of dev:"
+    )
+    print(f"loss {best.loss:.3f}, Brier {best.brier:.3f}, AUROC {best.auroc:.3f}. Wrote {out}")
+
+
+@warrants.command()
+def score(
+    labels: Labels,
+    out: Out,
+    changes: AssistantChanges = None,
+    scorer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A fitted model, or a sequence classifier.")
+    ] = None,
+    device: Annotated[_Device | None, typer.Option(help="For --scorer; by default cpu.")] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"A model to ask instead. {MODEL_HELP}")
+    ] = None,
+    server: ServerOption = None,
+) -> None:
+    """Score the responses of dev and test with an evaluator that sees no reference."""
+    from ecpo_ray.runs.responses import read_rows, write_rows
+    from ecpo_ray.tasks.warrants.assessment import Scored
+    from ecpo_ray.tasks.warrants.assistants import judge_question, judged_probability
+    from ecpo_ray.tasks.warrants.labels import Labelled
+
+    _require_apart(out, [labels])
+    if not (rows := [row for row in read_rows(labels, Labelled) if row.split != "train"]):
+        raise InputError("no response here is of dev or test; collect those", labels)
+    prompts, texts = [row.prompt for row in rows], [row.text for row in rows]
+    if judge and not (scorer or device):
+        ask = open_assistant(judge, server, changes or [], _cache(out), 256)
+        scores = list(map(judged_probability, ask(list(map(judge_question, prompts, texts)))))
+    elif scorer and not (judge or server or changes):
+        scores = list(_classified(scorer, device or _Device.cpu, prompts, texts))
+    else:
+        raise InputError(
+            "give --scorer, with any --device; or --judge, with any --server and settings"
+        )
+    write_rows(out, map(Scored.of, rows, scores))
+    print(f"Wrote {len(rows):,} scores to {out}; {scores.count(None):,} failed.")
+
+
+@warrants.command()
+def assess(
+    labels: Labels,
+    scores: Annotated[
+        list[str],
+        typer.Argument(metavar="[NAME=]FILE...", help="Those with one NAME are fits of one model."),
+    ],
+    draws: Draws = DRAWS,
+    seed: Seed = SEED,
+    as_json: AsJson = False,
+) -> None:
+    """Calibrate evaluators on dev, and compare the first with the others on test."""
+    from ecpo_ray.reports.bootstrap import Resampling
+    from ecpo_ray.reports.sources import opened_sources
+    from ecpo_ray.runs.responses import read_rows
+    from ecpo_ray.tasks.warrants.assessment import assessment
+    from ecpo_ray.tasks.warrants.labels import Labelled
+
+    files: dict[str, list[Path]] = {}
+    with opened_sources(scores) as sources:
+        for source in sources:
+            if source.run or source.file is None:
+                raise InputError("name a file from `ecpo warrants score`", str(source))
+            files.setdefault(source.method, []).append(source.file)
+    found = assessment(read_rows(labels, Labelled), files, Resampling(draws, seed))
+    print(found.model_dump_json() if as_json else found)
+
+
+def _classified(name: str, device: _Device, prompts: list[str], texts: list[str]) -> list[float]:
+    from ecpo_ray.policy.classifier import open_classifier
+    from ecpo_ray.reports.progress import stage_progress
+    from ecpo_ray.runs.model_checks import check_classifier, check_device
+
+    check_device(device.value, "--device")
+    check_classifier(name, "--scorer")
+    classifier, scores = open_classifier(name, device.value), list[float]()
+    with stage_progress("scoring", 0, len(texts)) as show:
+        while (first := len(scores)) < len(texts):
+            own = slice(first, first + _SCORED_AT_ONCE)
+            scores += classifier.scores(prompts[own], texts[own]).tolist()
+            show(len(scores), {})
+    return scores
+
+
+def _require_apart(out: Path, inputs: list[Path]) -> None:
+    from ecpo_ray.reports.writing import require_local
+
+    require_local(out)
+    if out.resolve() in map(Path.resolve, inputs) or (out.exists() and out.suffix != ".parquet"):
+        raise InputError("this would replace an input, or another kind of file; name another", out)
+
+
+def _cache(out: Path) -> Path:
+    return out.with_name(f".{out.name}.replies.jsonl")

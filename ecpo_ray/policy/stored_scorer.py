@@ -1,0 +1,49 @@
+"""scorer.json, which lies beside a trained reward model's adapter. Nothing here needs torch."""
+
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from ecpo_ray.files import read_record
+from ecpo_ray.policy.settings import ModelSettings
+from ecpo_ray.versions import at_most
+
+RECORD = "scorer.json"
+FORMAT_VERSION = 1
+
+Reads = Literal["answer", "last_line"]
+"""How much of an answer a reward model sees."""
+
+
+class Lesson(NamedTuple):
+    prompt: str
+    answer: str
+    label: bool
+    weight: float
+
+
+class Validation(BaseModel):
+    loss: float
+    brier: float
+    auroc: float
+    step: int
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """Lower is better."""
+        return self.loss, self.brier, -self.auroc, self.step
+
+
+class ScorerRecord(BaseModel):
+    format_version: Annotated[int, Field(ge=1), at_most(FORMAT_VERSION, "reward model")] = (
+        FORMAT_VERSION
+    )
+    model: ModelSettings
+    reads: Reads
+    selected: Validation
+
+
+def stored_scorer(name: str) -> ScorerRecord | None:
+    path = Path(name, RECORD)
+    return read_record(path, ScorerRecord) if path.is_file() else None

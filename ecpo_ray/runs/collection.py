@@ -1,0 +1,84 @@
+"""What `ecpo collect` samples, and the parts that it keeps so that a stopped job goes on."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ecpo_ray.digests import digest
+from ecpo_ray.policy.adapters import Adapter
+from ecpo_ray.policy.lora import blank_adapter
+from ecpo_ray.policy.settings import ModelSettings
+from ecpo_ray.rl.groups import Member
+from ecpo_ray.runs.problems import Posed, Problems
+from ecpo_ray.runs.recipe import Recipe
+from ecpo_ray.runs.responses import Response, read_rows, write_rows
+from ecpo_ray.seeds import derive_seed
+from ecpo_ray.tasks.protocol import Task
+
+_RESPONSES_A_PART = 512
+
+
+@dataclass(frozen=True)
+class Wishes:
+    split: str
+    samples: int
+    generator: str
+    out: Path
+
+
+class Collection:
+    def __init__(
+        self, recipe: Recipe, model: ModelSettings, task: Task[Any], wishes: Wishes
+    ) -> None:
+        self.recipe, self.model, self._wishes = recipe, model, wishes
+        examples = task.examples(wishes.split)
+        self._problems = Problems(task, model)
+        posed = [self._posed(example) for example in examples]
+        start = model.init_adapter
+        self.adapter = Adapter.read(start) if start else blank_adapter(self._problems.chat, model)
+
+        # Parts that were sampled in any other way lie in another folder, and are not mixed in.
+        making = model.model_dump(mode="json", exclude={"init_adapter"}), self.adapter.digest
+        drawing = recipe.rl.temperature, recipe.rl.top_p, wishes.generator
+        asked = [(one.example_id, one.seed, one.problem.grammar, *one.prompts[:1]) for one in posed]
+        name = digest(json.dumps([making, drawing, asked, wishes.samples]))
+        self._folder = wishes.out.with_name(f".{wishes.out.name}.{name}")
+        size = max(1, _RESPONSES_A_PART // wishes.samples)
+        self.parts = {
+            self._folder / f"{first:08}.parquet": posed[first : first + size]
+            for first in range(0, len(posed), size)
+        }
+
+    @property
+    def done(self) -> int:
+        return sum(map(Path.exists, self.parts))
+
+    def keep(self, part: Path, groups: Sequence[Sequence[Member]]) -> None:
+        rows = (
+            Response(
+                generator=self._wishes.generator,
+                example_id=posed.example_id,
+                sample=sample,
+                answer=member.answer,
+                thinking=self._problems.chat.thoughts(member.sample.completion),
+                truncated=member.truncated,
+                prompt=posed.problem.prompts[0].user,
+            )
+            for posed, members in zip(self.parts[part], groups, strict=True)
+            for sample, member in enumerate(members)
+        )
+        write_rows(part, rows)
+
+    def finish(self) -> list[Response]:
+        rows = [row for part in self.parts for row in read_rows(part, Response)]
+        write_rows(self._wishes.out, rows)
+        shutil.rmtree(self._folder)
+        return rows
+
+    def _posed(self, example: str) -> Posed:
+        posed = self._problems.held_out(example)
+        seed = derive_seed(self.recipe.seed, "collect", example)
+        return replace(posed, seed=seed, prompts=[posed.prompts[0]] * self._wishes.samples)

@@ -1,0 +1,1 @@
+"""RGDT: rule-governed decisions, and whether their stated grounds are complete."""

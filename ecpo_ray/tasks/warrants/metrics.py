@@ -1,0 +1,64 @@
+"""How a generator does (appendix D.1), in per cent. Each track and probe counts equally."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+
+from ecpo_ray.tasks.warrants.cases import Case
+from ecpo_ray.tasks.warrants.verifier import PROCESS, Ruling
+
+COMPLETENESS = "completeness"
+
+_RATIOS = {
+    "accuracy": ("correct", "responses"),
+    COMPLETENESS: ("complete", "responses"),
+    "cwg": ("gaps", "judged"),
+    "cwg_prime": ("gaps_beyond_aggregation", "judged"),
+    "evaluable": ("evaluable", "responses"),
+}
+_DIAGNOSTICS = {
+    "in_scope": ("in_scope", "scoped"),
+    **{f"{layer}_share": (layer, "gaps") for layer in PROCESS},
+}
+
+
+def tally(case: Case, rulings: Iterable[Ruling]) -> dict[str, float]:
+    """Its keys begin with the track and the probe."""
+    counts: dict[str, float] = defaultdict(float)
+    for ruling in rulings:
+        judged = ruling.correct and ruling.evaluable
+        for name, amount in {
+            "responses": 1,
+            "correct": ruling.correct,
+            "complete": ruling.complete,
+            "evaluable": ruling.evaluable,
+            "judged": judged,
+            "gaps": judged and not ruling.complete,
+            "gaps_beyond_aggregation": judged and bool(ruling.faults.keys() - {"aggregation"}),
+            "scoped": ruling.in_scope is not None,
+            "in_scope": bool(ruling.in_scope),
+            **ruling.attribution,
+        }.items():
+            counts[f"{case.track}/{case.probe}/{name}"] += amount
+    return dict(counts)
+
+
+def pooled(totals: Mapping[str, float]) -> dict[str, float]:
+    """A metric that some track or probe lacks is left out. A diagnostic takes the others."""
+    cells: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for key, amount in totals.items():
+        cell, _, name = key.rpartition("/")
+        cells[cell][name] = amount
+    found = {}
+    for metric, (part, whole) in (_RATIOS | _DIAGNOSTICS).items():
+        shares = [100 * own[part] / own[whole] for own in cells.values() if own[whole]]
+        if shares and (len(shares) == len(cells) or metric in _DIAGNOSTICS):
+            found[metric] = fmean(shares)
+    return found
+
+
+def family_weights(generators: Iterable[str]) -> dict[str, float]:
+    """For a mean over generators, in which each family counts equally. It is before any slash."""
+    families = {name: name.partition("/")[0] for name in generators}
+    sizes = Counter(families.values())
+    return {name: 1 / len(sizes) / sizes[family] for name, family in families.items()}

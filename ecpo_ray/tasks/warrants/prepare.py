@@ -1,0 +1,107 @@
+"""`ecpo prepare --task warrants`: a corpus as cases, alone or with other tracks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from random import Random
+
+from ecpo_ray.corpora.stitching import families
+from ecpo_ray.data_folders import SPLITS, Preparation, require_replaceable
+from ecpo_ray.errors import InputError
+from ecpo_ray.tasks.warrants.cases import Case
+from ecpo_ray.tasks.warrants.dataset import Manifest, Source, load_dataset, write_dataset
+from ecpo_ray.tasks.warrants.prompts import materials
+from ecpo_ray.tasks.warrants.tracks import contract, policy, regulation, transaction
+from ecpo_ray.tasks.warrants.tracks.drafts import Limits
+
+TRACKS = {
+    "conditionalqa": policy.TRACK,
+    "contractnli": contract.TRACK,
+    "sharc": regulation.TRACK,
+    "rulearena": transaction.TRACK,
+}
+MAX_WORDS = 8000
+
+TOO_LONG = "cases left out for exceeding --max-words in P1"
+REPEATED = "cases left out for repeating another's prompt"
+NOT_DRAWN = "cases left out by --cases"
+
+_SHARES = {"train": 0.6, "dev": 0.2, "test": 0.2}
+_PROBES = ("P1", "P2", "P3")
+
+Probes = list[Case]
+"""Of one source case, P1 first."""
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    max_words: int = MAX_WORDS
+    probes: str | None = None
+    cases: int | None = None
+    mix: Sequence[Path] = ()
+
+
+def prepare_warrants(format_name: str, source: Path, out: Path, options: Options) -> Preparation:
+    require_replaceable(out)
+    probes = {word.strip().upper() for word in (options.probes or ",".join(_PROBES)).split(",")}
+    if not probes <= set(_PROBES):
+        raise InputError(f"--probes is {options.probes!r}; list some of P1,P2,P3")
+    track, notes = TRACKS[format_name], Counter[str]()
+    drafts = list(track.derive(source, Limits(options.seed, options.max_words), notes))
+    for name, copies in Counter(draft.name for draft in drafts).most_common(1):
+        if copies > 1:
+            raise InputError(f"{copies} cases have the id {name!r}; keep one of them", source)
+    groups = families({draft.name: draft.traits for draft in drafts})
+
+    kept: dict[str, Probes] = {}
+    for draft in drafts:
+        own = draft.cases(track.name, groups[draft.name])
+        if own[0].words > options.max_words:
+            notes[TOO_LONG] += 1
+        elif kept.setdefault(materials(own[0]), own) is not own:
+            notes[REPEATED] += 1
+    chosen = _balanced(list(kept.values()), options)
+    notes[NOT_DRAWN] += len(kept) - len(chosen)
+    if not (cases := [case for own in chosen for case in own if case.probe in probes]):
+        causes = "; ".join(f"{count:,} {cause}" for cause, count in (+notes).items())
+        raise InputError(
+            f"no case is left in the probes {', '.join(sorted(probes))}. {causes}", source
+        )
+
+    splits = _split(cases, options.seed)
+    sources = [Source(track=track.name, name=track.corpus, credit=track.credit)]
+    for path in options.mix:
+        other = load_dataset(path)
+        tracks = {case.track for own in splits.values() for case in own}
+        if twice := tracks & {case.track for case in other.cases.values()}:
+            raise InputError(f"the mix already has the track {min(twice)}; leave one out", path)
+        sources += other.manifest.corpora
+        splits = {split: [*splits[split], *other.splits[split]] for split in SPLITS}
+    write_dataset(out, Manifest(corpora=sources), splits)
+    rule = f"source groups were dealt 60/20/20 by their cases, with seed {options.seed}"
+    return Preparation(track.corpus, track.credit, rule, {"cases derived": len(drafts), **+notes})
+
+
+def _balanced(cases: list[Probes], options: Options) -> list[Probes]:
+    """With `cases`, as many of each decision as there are to be had."""
+    if options.cases is None:
+        return cases
+    by_decision = defaultdict(list)
+    for own in Random(f"{options.seed}/cases").sample(cases, len(cases)):
+        by_decision[own[0].decision].append(own)
+    in_turn = [own for row in zip_longest(*by_decision.values()) for own in row if own]
+    drawn = {own[0].id for own in in_turn[: options.cases]}
+    return [own for own in cases if own[0].id in drawn]
+
+
+def _split(cases: Sequence[Case], seed: int) -> Mapping[str, list[Case]]:
+    """Each group in turn goes to the split that is furthest below its share."""
+    sizes = Counter(case.group for case in cases)
+    filled, homes = dict.fromkeys(SPLITS, 0), {}
+    for group in Random(f"{seed}/splits").sample(sorted(sizes), len(sizes)):
+        homes[group] = min(SPLITS, key=lambda split: filled[split] / _SHARES[split])
+        filled[homes[group]] += sizes[group]
+    return {split: [case for case in cases if homes[case.group] == split] for split in SPLITS}

@@ -1,0 +1,122 @@
+"""RGDT on the engine: train a policy to give complete grounds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.reports.pooling import totals
+from ecpo_ray.settings import Settings
+from ecpo_ray.tasks.protocol import Fits, Overlay, Prediction, Problem, Prompt, Task, Verdict
+from ecpo_ray.tasks.warrants.cases import Case
+from ecpo_ray.tasks.warrants.claims import reference_claims, write_response
+from ecpo_ray.tasks.warrants.dataset import load_dataset
+from ecpo_ray.tasks.warrants.metrics import COMPLETENESS, pooled, tally
+from ecpo_ray.tasks.warrants.prompts import grammar, prompt
+from ecpo_ray.tasks.warrants.verifier import LAYERS, PROCESS, rule_on
+
+
+class Weights(Settings):
+    rule_use: float = Field(1.0, ge=0)
+    """The weight of applying each judgment's governing rules."""
+    condition: float = Field(1.0, ge=0)
+    """Of judging every condition rightly."""
+    evidence: float = Field(1.0, ge=0)
+    """Of citing each judgment's evidence, and none without a bearing."""
+    aggregation: float = Field(1.0, ge=0)
+    """Of combining all the judgments, by the right logic, into the decision."""
+    outcome: float = Field(1.0, ge=0)
+    """Of the right decision."""
+    scope: float = Field(0.5, ge=0)
+    """Of applying no other rules. At 0, citing every rule is as good as choosing."""
+
+
+class WarrantSettings(Settings):
+    structured: bool = True
+    """Ask for the form that the plain parser reads. Prose is for `ecpo collect`."""
+    constrained: bool = False
+    """Decode under a grammar of that form."""
+    reward: Weights = Weights()
+
+    @model_validator(mode="after")
+    def _prose_has_no_grammar(self) -> Self:
+        if self.constrained and not self.structured:
+            raise ValueError("constrained needs structured")
+        return self
+
+
+@dataclass(frozen=True)
+class Checks:
+    def __call__(self, case: Case, answers: Sequence[str]) -> Verdict:
+        """A policy that strays from the form has made that choice, and earns no process check."""
+        rulings = [rule_on(case, answer) for answer in answers]
+        rewards = {layer: [float(one.passed(layer)) for one in rulings] for layer in LAYERS}
+        rewards["scope"] = [float(bool(one.in_scope)) for one in rulings]
+        return Verdict(rewards, valid=[one.evaluable for one in rulings])
+
+
+_NO_PROCESS = {f"task.reward.{name}": 0 for name in (*PROCESS, "scope")}
+
+
+class WarrantTask(Task[Case]):
+    settings_class = WarrantSettings
+    method = "Warrant-RL"
+    selection_metric = COMPLETENESS
+    overlays: ClassVar[Mapping[str, Overlay]] = {
+        "outcome": Overlay(
+            "Outcome-RL", {**_NO_PROCESS, "scorer.classifier": None}, needs=["task.reward.outcome"]
+        ),
+        "learned": Overlay(
+            "Learned-RL", {**_NO_PROCESS, "task.reward.outcome": 0}, needs=["scorer.classifier"]
+        ),
+    }
+
+    def __init__(self, settings: WarrantSettings, data: Path) -> None:
+        self._settings, self._data = settings, load_dataset(data)
+        self.reward_weights = settings.reward.model_dump()
+        self.data_digest, self.provenance = self._data.digest, self._data.provenance
+
+    def examples(self, split: str) -> list[str]:
+        return [case.id for case in self._data.split(split)]
+
+    def check_trainable(self) -> None:
+        if not self._settings.structured:
+            problem = "training checks answers with the plain parser, so set this to true"
+            raise InputError(problem, field="task.structured")
+
+    def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Case]:
+        """No passage is ever left out to fit, as that could change the decision."""
+        settings, case = self._settings, self._data.cases[example_id]
+        constraint = grammar(case) if settings.constrained else None
+        return Problem([Prompt(prompt(case, settings.structured))], case, constraint)
+
+    def demonstration(self, problem: Problem[Case]) -> str:
+        case = problem.context
+        return write_response(reference_claims(case, case.references[0]), case.decision)
+
+    def verifier(self) -> Checks:
+        return Checks()
+
+    def prediction(self, problem: Problem[Case], answer: str) -> Prediction:
+        return {
+            "case_id": problem.context.case_id,
+            "probe": problem.context.probe,
+            "answer": answer,
+        }
+
+    def evaluate(self, split: str, predictions: Sequence[Prediction]) -> dict[str, float]:
+        answers = {(line["case_id"], line["probe"]): line["answer"] for line in predictions}
+        tallies = (
+            tally(case, [rule_on(case, answers.get((case.case_id, case.probe), ""))])
+            for case in self._data.split(split)
+        )
+        return pooled(totals(tallies))
+
+    def showcase(self, predictions: Sequence[Prediction]) -> str:
+        line = predictions[0]
+        case = self._data.cases[f"{line['case_id']}/{line['probe']}"]
+        faults = [fault for own in rule_on(case, line["answer"]).faults.values() for fault in own]
+        return f"{case.id}: {case.question!r}\n{line['answer']!r:.600}\n{'; '.join(faults)}"

@@ -1,0 +1,1 @@
+"""Cases and reference warrants, derived from four public corpora by stated rules."""

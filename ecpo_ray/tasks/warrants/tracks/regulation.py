@@ -1,0 +1,201 @@
+"""Regulation, from ShARC: the conditions and the logic are those of a rule's tree of dialogues."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+from pydantic import AliasChoices, Field
+
+from ecpo_ray.corpora.release import SourceRecord, find_files, native_split
+from ecpo_ray.files import read_records
+from ecpo_ray.tasks.warrants.cases import Judgment
+from ecpo_ray.tasks.warrants.logic import (
+    Decision,
+    Finding,
+    Logic,
+    every_row,
+    read_logic,
+    rows_where,
+    write_logic,
+)
+from ecpo_ray.tasks.warrants.tracks.drafts import (
+    Draft,
+    Limits,
+    Track,
+    any_of,
+    keyed,
+    likeness,
+    sentences,
+)
+
+IRRELEVANT = "not derived: the rule does not bear on the question"
+NO_LOGIC = "not derived: the tree's dialogues fix no one logic over one to seven conditions"
+DISAGREES = "not derived: the answer does not follow from the tree's logic"
+
+_MOST_CONDITIONS = 7
+_SAME_QUESTION = 0.9
+_FINDINGS: dict[str, Finding] = {"yes": "met", "no": "unmet"}
+_DECISIONS: dict[str, Decision] = {"yes": "yes", "no": "no"}
+_SCENARIO = "scenario"
+
+
+class _Turn(SourceRecord):
+    question: str = Field(validation_alias=AliasChoices("follow_up_question", "followup_question"))
+    answer: str = Field(validation_alias=AliasChoices("follow_up_answer", "followup_answer"))
+
+
+class _Utterance(SourceRecord):
+    utterance_id: str
+    tree_id: str
+    source_url: str = ""
+    snippet: str
+    question: str
+    scenario: str
+    answer: str
+    history: list[_Turn]
+    evidence: list[_Turn]
+    """What the scenario implies. It is gold, and is never shown."""
+
+    @property
+    def findings(self) -> dict[str, Finding]:
+        turns = (*self.evidence, *self.history)
+        return {t.question: _FINDINGS.get(t.answer.lower(), "unresolved") for t in turns}
+
+    @property
+    def decision(self) -> Decision:
+        """A follow-up question means that the facts do not yet decide."""
+        return _DECISIONS.get(self.answer.lower(), "unknown")
+
+
+def derive(source: Path, limits: Limits, notes: Counter[str]) -> Iterator[Draft]:
+    paths = find_files(
+        source,
+        lambda path: bool(native_split(path)) and "negative" not in path.name,
+        expected="sharc_train.json or sharc_dev.json",
+    )
+    trees = defaultdict(list)
+    for record in (record for path in paths for _, record in read_records(path, _Utterance)):
+        if record.answer.lower() == "irrelevant":
+            notes[IRRELEVANT] += 1
+        else:
+            trees[record.tree_id].append(record)
+
+    for tree in map(_respelt, trees.values()):
+        rules = keyed("rule", _passages(tree[0].snippet))
+        questions = _questions(tree, rules) if rules else []
+        if (text := _logic(tree, questions)) is None:
+            notes[NO_LOGIC] += len(tree)
+            continue
+        logic = read_logic(text, _names(questions))
+        for record in tree:
+            if _decide(logic, questions, record) == record.decision:
+                yield _draft(record, questions, rules, text)
+            else:
+                notes[DISAGREES] += 1
+
+
+def _respelt(tree: Sequence[_Utterance]) -> list[_Utterance]:
+    """Questions that are spelt almost alike, and never meet in a dialogue, are one question."""
+    asked = Counter(question for record in tree for question in record.findings)
+    usual: dict[str, str] = {}
+    for question, _ in asked.most_common():
+        met = {other for record in tree if question in record.findings for other in record.findings}
+        others = sorted(set(usual.values()) - {usual.get(other) for other in met})
+        usual[question] = [*get_close_matches(question, others, 1, _SAME_QUESTION), question][0]
+
+    def turns(own: Sequence[_Turn]) -> list[_Turn]:
+        return [turn.model_copy(update={"question": usual[turn.question]}) for turn in own]
+
+    return [
+        one.model_copy(update={"history": turns(one.history), "evidence": turns(one.evidence)})
+        for one in tree
+    ]
+
+
+def _questions(tree: Sequence[_Utterance], rules: Mapping[str, str]) -> list[str]:
+    """In the order of the rule text, which is the same whatever the answer."""
+    asked = {question for record in tree for question in record.findings}
+    return sorted(asked, key=lambda one: (list(rules).index(_governing(one, rules)[0]), one))
+
+
+def _logic(tree: Sequence[_Utterance], questions: Sequence[str]) -> str | None:
+    """For each way in which the conditions can fall, most dialogues that fit it must agree."""
+    if not 1 <= (count := len(questions)) <= _MOST_CONDITIONS:
+        return None
+    leads = [0] * (1 << count)
+    for record in tree:
+        rows = every_row(count)
+        for question, finding in record.findings.items():
+            met = rows_where(questions.index(question), count)
+            rows &= {"met": met, "unmet": ~met}.get(finding, rows)
+        vote = {"yes": 1, "no": -1}.get(record.decision, 0)
+        leads = [lead + vote * (rows >> row & 1) for row, lead in enumerate(leads)]
+    if 0 in leads or not min(leads) < 0 < max(leads):
+        return None
+    return write_logic(sum(1 << row for row, n in enumerate(leads) if n > 0), _names(questions))
+
+
+def _decide(logic: Logic, questions: Sequence[str], record: _Utterance) -> Decision:
+    names = dict(zip(questions, logic.conditions, strict=True))
+    return logic.decide({names[question]: one for question, one in record.findings.items()})
+
+
+def _draft(
+    record: _Utterance, questions: Sequence[str], rules: Mapping[str, str], logic: str
+) -> Draft:
+    facts = {_SCENARIO: record.scenario} if record.scenario.strip() else {}
+    facts |= {f"said {turn.question}": f"{turn.question} {turn.answer}" for turn in record.history}
+    implied = {turn.question for turn in record.evidence}
+    lead_ins = tuple(key for key, text in rules.items() if not text.startswith("*"))
+
+    def judgment(question: str) -> Judgment:
+        finding = record.findings.get(question, "unresolved")
+        sources = [f"said {question}", *[_SCENARIO] * (question in implied)]
+        support = tuple(key for key in sources if key in facts and finding != "unresolved")
+        return Judgment(
+            finding=finding,
+            rules=any_of(_governing(question, rules)),
+            evidence=any_of(support),
+            relevant=support or None,
+            context=lead_ins,
+        )
+
+    traits = [record.tree_id, record.snippet, record.source_url or record.tree_id]
+    judgments = {question: judgment(question) for question in questions}
+    return Draft(
+        record.utterance_id,
+        traits,
+        record.question,
+        facts,
+        rules,
+        judgments,
+        logic,
+        record.decision,
+    )
+
+
+def _passages(snippet: str) -> Iterator[str]:
+    """A bullet or a sentence each. A heading joins what follows it."""
+    heading = ""
+    for line in filter(None, map(str.strip, snippet.splitlines())):
+        if line.startswith("#"):
+            heading += f"{line.lstrip('# ').rstrip('.:')}. "
+            continue
+        first, *others = [line] if line.startswith("*") else sentences(line)
+        yield from (heading + first, *others)
+        heading = ""
+    yield heading
+
+
+def _governing(question: str, rules: Mapping[str, str]) -> list[str]:
+    """The passages that are most like the question in their words. If none is, any will do."""
+    scores = {key: likeness(question, text) for key, text in rules.items()}
+    return [key for key, score in scores.items() if score == max(scores.values())]
+
+
+def _names(questions: Sequence[str]) -> list[str]:
+    return [f"C{n + 1}" for n in range(len(questions))]
+
+
+TRACK = Track("regulation", "ShARC", "Saeidi et al. (2018)", derive)

@@ -1,0 +1,131 @@
+"""The warrant verifier: five checks, all against one reference (eq. 1 and Table 5)."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ecpo_ray.tasks.warrants.cases import Case, Judgment, Passage, Support, Warrant
+from ecpo_ray.tasks.warrants.claims import Claim, Claims, NotEvaluable, parse_trace, split_response
+from ecpo_ray.tasks.warrants.logic import Decision
+
+PROCESS = ("rule_use", "condition", "evidence", "aggregation")
+LAYERS = (*PROCESS, "outcome")
+
+
+@dataclass(frozen=True)
+class Ruling:
+    correct: bool
+    faults: Mapping[str, Sequence[str]]
+    """By layer, for those that failed."""
+    not_evaluable: str | None = None
+    """Why. Only the outcome is then checked."""
+    in_scope: bool | None = None
+    """Whether each judgment applies only its own rules; None if no rule is applied."""
+    reference: int = 0
+
+    @property
+    def evaluable(self) -> bool:
+        return self.not_evaluable is None
+
+    @property
+    def complete(self) -> bool:
+        return self.evaluable and not self.faults
+
+    def passed(self, layer: str) -> bool:
+        return layer not in self.faults and (self.evaluable or layer == "outcome")
+
+    @property
+    def attribution(self) -> dict[str, float]:
+        """Eq. 3: a correct and incomplete response shares one unit among its failed layers."""
+        return {layer: 1 / len(self.faults) for layer in self.faults} if self.correct else {}
+
+
+def rule_on(case: Case, answer: str) -> Ruling:
+    """For an answer in the structured form."""
+    trace, decision = split_response(answer)
+    try:
+        return verify(case, parse_trace(trace, case), decision)
+    except NotEvaluable as failure:
+        return unevaluated(case, decision, str(failure))
+
+
+def unevaluated(case: Case, decision: Decision | None, reason: str) -> Ruling:
+    return Ruling(decision == case.decision, _outcome(case, decision), not_evaluable=reason)
+
+
+def verify(case: Case, claims: Claims, decision: Decision | None) -> Ruling:
+    """By the reference under which the fewest layers fail."""
+    rulings = (_under(case, n, claims, decision) for n in range(len(case.references)))
+    return min(rulings, key=lambda ruling: len(ruling.faults))
+
+
+def _under(case: Case, reference: int, claims: Claims, decision: Decision | None) -> Ruling:
+    warrant = case.references[reference]
+    faults: dict[str, list[str]] = {layer: [] for layer in PROCESS}
+    scopes = []
+    for name, judgment in warrant.judgments.items():
+        own = [claim for claim in claims.judgments if claim.condition == name]
+        rules = {rule for claim in own for rule in claim.rules}
+        facts = {fact for claim in own for fact in claim.evidence}
+        faults["rule_use"] += _support(name, rules, judgment.rules, case.rules)
+        faults["condition"] += _condition(name, own, facts, judgment)
+        faults["evidence"] += _support(name, facts, judgment.evidence, case.facts)
+        if judgment.relevant is not None and (idle := facts.difference(judgment.relevant)):
+            faults["evidence"].append(f"{name} cites {_listed(idle)}, with no bearing on it")
+        if rules:
+            scopes.append(rules <= set(judgment.context).union(*judgment.rules))
+    faults["aggregation"] += _aggregation(case, warrant, claims, decision)
+    return Ruling(
+        correct=decision == case.decision,
+        faults={layer: own for layer, own in faults.items() if own} | _outcome(case, decision),
+        in_scope=all(scopes) if scopes else None,
+        reference=reference,
+    )
+
+
+def _support(
+    name: str, cited: set[str], needed: Support, shown: Sequence[Passage]
+) -> Iterator[str]:
+    if absent := cited - {passage.id for passage in shown}:
+        yield f"{name} cites {_listed(absent)}, which the case does not have"
+    if needed and not any(cited.issuperset(alternative) for alternative in needed):
+        nearest = min((set(alternative) - cited for alternative in needed), key=len)
+        yield f"{name} lacks {_listed(nearest)}{', or an alternative' if needed[1:] else ''}"
+
+
+def _condition(name: str, own: Sequence[Claim], facts: set[str], due: Judgment) -> Iterator[str]:
+    if not own:
+        yield f"{name} is not judged"
+    elif wrong := {claim.finding for claim in own} - {due.finding}:
+        yield f"{name} is {due.finding}, not {min(wrong)}"
+    elif missing := set(due.subject) - facts:
+        yield f"{name} does not identify the action in {_listed(missing)}"
+
+
+def _aggregation(
+    case: Case, warrant: Warrant, claims: Claims, decision: Decision | None
+) -> Iterator[str]:
+    if claims.logic is None:
+        yield "the judgments are never combined"
+        return
+    stated, due = case.logic(claims.logic), case.logic(warrant.logic)
+    findings = {claim.condition: claim.finding for claim in claims.judgments}
+    if missing := due.inputs - stated.inputs:
+        yield f"the logic leaves out {_listed(missing)}"
+    elif stated.table != due.table:
+        yield f"the logic is {warrant.logic}"
+    if unjudged := stated.inputs - (findings.keys() & set(stated.conditions)):
+        yield f"the logic takes {_listed(unjudged)} without a judgment"
+    derived = stated.decide(findings)
+    if derived != decision or claims.decision not in (None, derived):
+        yield f"its own judgments and logic give the decision {derived}"
+
+
+def _outcome(case: Case, decision: Decision | None) -> dict[str, list[str]]:
+    fault = f"the decision is {case.decision}, " + (
+        f"not {decision}" if decision else "and is missing"
+    )
+    return {} if decision == case.decision else {"outcome": [fault]}
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names, key=lambda name: (len(name), name)))
