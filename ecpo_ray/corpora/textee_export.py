@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from ecpo_ray.corpora.model import Document, Mention
+from ecpo_ray.corpora.offsets import TokenisedText
 from ecpo_ray.corpora.tokens import covering, tokenise
 
 WIDENED = "spans widened to whole tokens"
@@ -12,18 +13,26 @@ BLANK = "spans left out for holding only white space"
 Json = dict[str, Any]
 
 
+def whole_tokens(
+    text: TokenisedText, mention: Mention, notes: Counter[str]
+) -> tuple[int, int] | None:
+    start, end = covering(text, mention)
+    if start >= end:
+        notes[BLANK] += 1
+        return None
+    whole = text.mention(start, end)
+    notes[WIDENED] += whole.start < mention.start or whole.end > mention.end
+    return start, end
+
+
 def textee_line(document: Document, split: str, notes: Counter[str]) -> Json:
     """The whole document. Its tokens depend on the text alone, so they give no event away."""
     doc_id, text = document.doc_id, tokenise(document.text)
 
     def span(mention: Mention) -> Json | None:
-        start, end = covering(text, mention)
-        if start >= end:
-            notes[BLANK] += 1
+        if (found := whole_tokens(text, mention, notes)) is None:
             return None
-        whole = text.mention(start, end)
-        notes[WIDENED] += whole.start < mention.start or whole.end > mention.end
-        return {"text": whole.of(text.text), "start": start, "end": end}
+        return {"text": text.mention(*found).of(text.text), "start": found[0], "end": found[1]}
 
     entities: dict[tuple[int, int], Json] = {}
 

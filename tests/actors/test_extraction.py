@@ -13,14 +13,14 @@ from tests.reports import studies
 pytestmark = pytest.mark.slow
 
 RECIPE = """
-task: {name: extraction, negatives: 0, contrastive: false}
+task: {name: extraction, negatives: 2}
 model:
   name: tiny
   tiny: {layers: 3, heads: 4}
   dtype: float32
   max_prompt_tokens: 512
   max_completion_tokens: 128
-sft: {steps: 500, lr: 4e-3, batch_size: 16}
+sft: {steps: 300, lr: 4e-3, batch_size: 16}
 rl:
   steps: 50
   lr: 1e-9

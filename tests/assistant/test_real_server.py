@@ -30,7 +30,13 @@ pytestmark = [pytest.mark.slow, pytest.mark.vllm]
 def url(model_folder, tmp_path_factory):
     port, log = free_port(), tmp_path_factory.mktemp("server") / "log"
     words = f"--served-model-name m --host 127.0.0.1 --port {port} --dtype bfloat16 --enforce-eager"
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(model_folder)]
+    command = [
+        sys.executable,
+        "-m",
+        "vllm.entrypoints.openai.api_server",
+        "--model",
+        str(model_folder),
+    ]
     spec = SamplerSpec("vllm", model_settings(model_folder), "cpu")
     with log.open("w") as output:
         server = psutil.Popen(

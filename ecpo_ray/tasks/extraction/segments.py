@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 
 from ecpo_ray.corpora.model import Document, Mention
 from ecpo_ray.corpora.offsets import TokenisedText
-from ecpo_ray.corpora.textee_export import BLANK, WIDENED
-from ecpo_ray.corpora.tokens import covering, tokenise
+from ecpo_ray.corpora.textee_export import whole_tokens
+from ecpo_ray.corpora.tokens import tokenise
 from ecpo_ray.tasks.extraction.lines import distinct
 from ecpo_ray.tasks.extraction.window import Argument, Event, Span, Window
 
@@ -24,13 +24,7 @@ def whole_window(document: Document, corpus: str, notes: Counter[str]) -> Window
     text = tokenise(document.text)
 
     def span(mention: Mention) -> Span | None:
-        start, end = covering(text, mention)
-        if start >= end:
-            notes[BLANK] += 1
-            return None
-        whole = text.mention(start, end)
-        notes[WIDENED] += whole.start < mention.start or whole.end > mention.end
-        return Span(start, end)
+        return Span(*found) if (found := whole_tokens(text, mention, notes)) else None
 
     events = (
         Event(

@@ -67,9 +67,8 @@ def prepare_warrants(format_name: str, source: Path, out: Path, options: Options
     notes[NOT_DRAWN] += len(kept) - len(chosen)
     if not (cases := [case for own in chosen for case in own if case.probe in probes]):
         causes = "; ".join(f"{count:,} {cause}" for cause, count in (+notes).items())
-        raise InputError(
-            f"no case is left in the probes {', '.join(sorted(probes))}. {causes}", source
-        )
+        problem = f"no case is left in the probes {', '.join(sorted(probes))}"
+        raise InputError(f"{problem}: {causes or 'there is no record here'}", source)
 
     splits = _split(cases, options.seed)
     sources = [Source(track=track.name, name=track.corpus, credit=track.credit)]

@@ -5,10 +5,12 @@ import pytest
 from scipy.stats import chisquare
 
 from ecpo_ray.errors import InputError
+from ecpo_ray.files import read_json_lines, write_json_lines
 from ecpo_ray.rl.batching import shared_trunk
 from ecpo_ray.rl.groups import Sample
 from ecpo_ray.runs.recipe_files import load_recipe
 from ecpo_ray.tasks.extraction.task import ExtractionSettings, ExtractionTask
+from tests.reports.studies import ecpo
 from tests.tasks.extraction.worked import prepared
 
 
@@ -91,6 +93,17 @@ def test_demonstrations_score_100_and_other_text_nothing(data):
     wrong = [own.prediction(problem, "I found none.") for problem in problems]
     assert set(own.evaluate("test", wrong).values()) == {0}
     assert wrong[0]["parse_error"] == "expected `[`, but found 'I'"
+
+
+@pytest.mark.parametrize("words", ["", " ", "\\ud800", "\\0", "\u2028", "lot  dtest0"])
+def test_whatever_strings_a_policy_writes_can_be_rewarded_stored_and_scored(data, tmp_path, words):
+    own = task(data)
+    problem = own.held_out_problem("dtest0_1", 0, anything)
+    answer = f'[Buy(mention="{words}", What=["{words}"]), Sell(mention="did", What=["{words}"])]'
+    assert own.verifier()(problem.context, [answer]).valid == [True]
+    write_json_lines(path := tmp_path / "guess.jsonl", [own.prediction(problem, answer)])
+    assert own.evaluate("test", [line for _, line in read_json_lines(path)])["ti"] == 0
+    ecpo("report", path, "--data", data, "--draws", 100, "--out", tmp_path / "report.html")
 
 
 def test_the_ablations_change_only_what_they_name():

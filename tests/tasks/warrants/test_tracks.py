@@ -222,7 +222,7 @@ MANUAL = """# Article VII, Section 2: Cap
 
 
 def test_a_mark_is_a_letter_or_a_numeral_by_what_follows_it():
-    manual = read_manual(MANUAL)
+    manual = read_manual(MANUAL.replace(" ", "\xa0").replace("\n", "\r\n"))
     assert manual.unit("VII.6(e)(3)") == [
         "VII.6",
         *(f"VII.6(e){n}" for n in ("", "(3)", "(3)(i)", "(3)(ii)")),

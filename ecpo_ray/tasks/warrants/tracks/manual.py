@@ -61,8 +61,9 @@ def block_of(address: str) -> str:
 
 def read_manual(text: str) -> Manual:
     clauses: dict[str, str] = {}
-    for address, line in _addressed([line.strip() for line in text.splitlines() if line.strip()]):
-        words = re.sub("-{4,}", "---", " ".join(line.lstrip("# ").split()))
+    lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+    for address, line in _addressed(lines):
+        words = re.sub("-{4,}", "---", line.lstrip("# "))
         clauses[address] = f"{clauses.get(address, f'[{address}]')} {words}"
     return Manual(clauses)
 
