@@ -1,6 +1,7 @@
 # EAGER on a real corpus, small enough for a CPU: SFT, and then DAPO with contrastive groups.
 #
-#   ecpo prepare phee path/to/PHEE --task extraction --out data/phee
+#   ecpo prepare m2e2 path/to/M2E2 --out data/m2e2
+#   ecpo prepare phee path/to/PHEE --borrow-schemas data/m2e2 --out data/phee
 #   ecpo train eager-135m data=data/phee
 task:
   name: extraction

@@ -13,10 +13,10 @@ model:
   max_prompt_tokens: 1024
   max_completion_tokens: 160
 
-sft: {steps: 40, lr: 2e-3, batch_size: 8}
+sft: {steps: 32, lr: 2e-3, batch_size: 8}
 
 rl:
-  steps: 8
+  steps: 6
   lr: 2e-4
   groups_per_step: 4
   max_staleness: 0
