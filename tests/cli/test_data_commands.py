@@ -46,8 +46,9 @@ def test_prepare_depends_on_its_seed_and_not_on_the_process(tmp_path, source):
 @pytest.mark.parametrize(
     ("format_name", "flags", "words"),
     [
-        ("phee", [], "cannot read 'phee'; use casie"),
-        ("casie", ["--task", "extraction"], "use --task ranking"),
+        ("ace", [], "cannot read 'ace'; use casie"),
+        ("casie", ["--task", "warrants"], "use --task ranking"),
+        ("casie", ["--task", "chat"], "use ranking, extraction, warrants"),
         ("casie", ["--noise", "-1"], "0 or more"),
         ("casie", ["--labels", "l"], "--labels does not apply to casie"),
         ("hotpotqa", ["--noise", "0"], "--noise does not apply to hotpotqa"),
