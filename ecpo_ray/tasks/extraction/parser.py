@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     ( "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+' | [^\s"'\#\[\](),=]++ | . | \Z )""",
     re.VERBOSE | re.DOTALL,
 )
-_ESCAPE = re.compile(r"""\\(?:([\\'"abfnrtv\n0-3xuUN])|.)""", re.DOTALL)
+_ESCAPE = re.compile(r"""\\(?:([0-7]{1,3})|([\\'"abfnrtv\nxuUN])|.)""", re.DOTALL)
 
 Item = TypeVar("Item")
 
@@ -106,8 +106,7 @@ class _Reader:
         literal = self._pop()
         if "\\" not in literal:
             return literal[1:-1]
-        # Python keeps an unknown escape too, but with a warning.
-        literal = _ESCAPE.sub(lambda found: found[0] if found[1] else f"\\{found[0]}", literal)
+        literal = _ESCAPE.sub(_without_warning, literal)
         try:
             return str(ast.literal_eval(literal))
         except (SyntaxError, ValueError):
@@ -120,3 +119,11 @@ class _Reader:
     def _unexpected(self, wanted: str) -> ParseError:
         found = f"{self._next!r:.40}" if self._next else "the end"
         return ParseError(f"expected {wanted}, but found {found}")
+
+
+def _without_warning(escape: re.Match[str]) -> str:
+    """Python reads an unknown escape, or an octal one beyond a byte, but warns of it."""
+    octal, known = escape.groups()
+    if octal:
+        return f"\\u{int(octal, 8):04x}"
+    return escape[0] if known else f"\\{escape[0]}"

@@ -3,7 +3,7 @@ import sys
 import warnings
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ecpo_ray.tasks.extraction.parser import MOST_CHARACTERS, Call, ParseError, parse
@@ -36,6 +36,7 @@ def test_any_text_gives_calls_or_a_parse_error(text):
 
 
 @given(st.lists(st.sampled_from([*"\\'abfnqtxuUN{}0179 é", '\\"', "\\\n", "\\\\"])).map("".join))
+@example("\\7 \\777 \\q")
 def test_a_string_means_what_it_does_to_python(inside):
     with warnings.catch_warnings(action="ignore"):
         try:

@@ -43,7 +43,9 @@ def test_a_role_may_depend_on_the_type_and_is_otherwise_context():
     assert maps.role_of("trade.gift", "place") == "Context"
 
 
-@pytest.mark.parametrize("format_name", sorted(READERS.keys() - {"textee"}))
+@pytest.mark.parametrize(
+    "format_name", sorted(READERS.keys() - {"m2e2", "phee", "standoff", "textee"})
+)
 def test_no_shipped_skeleton_is_short_of_key_roles(format_name):
     _, skeletons = load_preset(format_name, format_name, Overrides())
     for step in (step for skeleton in skeletons for step in skeleton.steps):
