@@ -10,7 +10,12 @@ from ecpo_ray.tasks.ranking.prompts.deal import Deal
 from ecpo_ray.tasks.ranking.prompts.formats import OutputFormat
 from ecpo_ray.tasks.ranking.prompts.paper_json import JsonFormat
 from ecpo_ray.tasks.ranking.prompts.pointer import PointerFormat
-from ecpo_ray.tasks.ranking.reward import RewardSettings, evidence_rewards, rank_rewards
+from ecpo_ray.tasks.ranking.reward import (
+    RewardSettings,
+    certified_rank_rewards,
+    evidence_rewards,
+    rank_rewards,
+)
 from ecpo_ray.tasks.ranking.reward_model import RewardModel
 from ecpo_ray.tasks.ranking.settings import RankingSettings
 
@@ -30,7 +35,7 @@ class RankingVerifier:
         return Verdict(
             rewards={name: [getattr(reward, name) for reward in earned] for name in components},
             valid=[reward.feasible for reward in earned],
-            findings=[reward.prefix for reward in earned],
+            findings=earned,
         )
 
 
@@ -41,7 +46,7 @@ class RankingScorer:
 
     def __call__(self, dealt: Deal, texts: Sequence[str], verdict: Verdict) -> Components:
         scores = self.model.scores(dealt.window)
-        return {"rank": rank_rewards(scores, verdict.findings, self.settings).tolist()}
+        return {"rank": rank_rewards(scores, _prefixes(verdict), self.settings).tolist()}
 
 
 @dataclass(frozen=True)
@@ -60,4 +65,20 @@ class LabelScorer:
     def __call__(self, dealt: Deal, texts: Sequence[str], verdict: Verdict) -> Components:
         positives = self.positives.get(dealt.window.window_id, frozenset())
         scores = {candidate: float(candidate in positives) for candidate in dealt.window.roster}
-        return {"rank": rank_rewards(scores, verdict.findings, self.settings).tolist()}
+        return {"rank": rank_rewards(scores, _prefixes(verdict), self.settings).tolist()}
+
+
+class CertifiedLabelScorer(LabelScorer):
+    """A positive counts only in a slot that the verifier certifies, as in vCertNDCG."""
+
+    def __call__(self, dealt: Deal, texts: Sequence[str], verdict: Verdict) -> Components:
+        positives = self.positives.get(dealt.window.window_id, frozenset())
+        return {"rank": certified_rank_rewards(positives, verdict.findings, self.settings).tolist()}
+
+
+LABEL_SCORERS = {"labels": LabelScorer, "vcert_ndcg": CertifiedLabelScorer}
+"""By `task.rank_signal`."""
+
+
+def _prefixes(verdict: Verdict) -> list[tuple[str, ...]]:
+    return [earned.prefix for earned in verdict.findings]

@@ -1,8 +1,9 @@
 """The evidence-coupled reward (ECPO eq. 12 to 16), less the KL term, which the engine adds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import Field
 
 from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.ranking.assignment import TOLERANCE, bundle_edges, earliest_optimum
+from ecpo_ray.tasks.ranking.metrics import dcg
 from ecpo_ray.tasks.ranking.validator import validate
 from ecpo_ray.tasks.ranking.verifier import Verifier, VerifierSettings
 from ecpo_ray.tasks.ranking.window import Window
@@ -63,6 +65,8 @@ class EvidenceReward:
     """The unweighted components that one output earns without the reward model."""
 
     prefix: tuple[str, ...]
+    certified: tuple[bool, ...]
+    """For each position of the prefix."""
     cert: float
     cycle: float
     invalid: int
@@ -88,16 +92,18 @@ def evidence_rewards(
         checked = validate(window, answer, verifier.validator_overlap)
         verdicts = [verify(bundle) for bundle in checked.bundles]
         assigned = earliest_optimum([bundle_edges(v.scores, verifier) for v in verdicts])
-        covered, recovered = 0.0, 0
-        for j, candidate in enumerate(checked.prefix):
-            if checked.valid[j]:
-                covered += verdicts[j].supports[place[candidate]].step_cov
-            if checked.valid[j] or settings.cycle_counts_invalid:
-                recovered += assigned[j] == place[candidate]
+        recovered = [c == place[name] for c, name in zip(assigned, checked.prefix, strict=True)]
+        certified = tuple(map(and_, checked.valid, recovered))
+        covered = sum(
+            verdict.supports[place[name]].step_cov
+            for name, verdict, valid in zip(checked.prefix, verdicts, checked.valid, strict=True)
+            if valid
+        )
         return EvidenceReward(
             prefix=checked.prefix,
+            certified=certified,
             cert=round(covered, 12) / window.k,  # the order of addition must not break a tie
-            cycle=recovered / window.k,
+            cycle=sum(recovered if settings.cycle_counts_invalid else certified) / window.k,
             invalid=int(not checked.prefix or checked.overruns),
             missing=window.k - len(checked.prefix),
             feasible=checked.feasible,
@@ -116,14 +122,29 @@ def list_utility(scores: Mapping[str, float], prefix: Sequence[str], gamma: floa
 def rank_rewards(
     scores: Mapping[str, float], prefixes: Sequence[tuple[str, ...]], settings: RewardSettings
 ) -> NDArray[np.float64]:
-    """ECPO eq. 13 for a group, given R_theta of the whole roster.
+    """ECPO eq. 13 for a group, given R_theta of the whole roster."""
+    utilities = [list_utility(scores, prefix, settings.gamma) for prefix in prefixes]
+    return _normalised(utilities, prefixes, settings.eps)
 
-    Outputs that rank nobody get zero and stay out of the statistics. A tied group gives zeros.
-    """
-    utility_G = np.array([list_utility(scores, p, settings.gamma) for p in prefixes], np.float64)
+
+def certified_rank_rewards(
+    positives: Collection[str], earned: Sequence[EvidenceReward], settings: RewardSettings
+) -> NDArray[np.float64]:
+    """Eq. 13 with vCertNDCG as the utility. Its denominator is the same for a whole group."""
+    utilities = [
+        dcg([z and name in positives for name, z in zip(one.prefix, one.certified, strict=True)])
+        for one in earned
+    ]
+    return _normalised(utilities, [one.prefix for one in earned], settings.eps)
+
+
+def _normalised(
+    utilities: Sequence[float], prefixes: Sequence[tuple[str, ...]], eps: float
+) -> NDArray[np.float64]:
+    """Outputs that rank nobody get zero and stay out of the statistics. A tie gives zeros."""
     ranks_G = np.array([bool(prefix) for prefix in prefixes], dtype=bool)
-    rewards_G = np.zeros_like(utility_G)
-    utility = utility_G[ranks_G]
+    rewards_G = np.zeros(len(prefixes))
+    utility = np.array(utilities, np.float64)[ranks_G]
     if utility.size and np.ptp(utility) > TOLERANCE:
-        rewards_G[ranks_G] = (utility - utility.mean()) / (utility.std() + settings.eps)
+        rewards_G[ranks_G] = (utility - utility.mean()) / (utility.std() + eps)
     return rewards_G

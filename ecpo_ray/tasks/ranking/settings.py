@@ -17,9 +17,12 @@ class RankingSettings(Settings):
     """What the policy writes: a short line a rank, or the paper's JSON."""
     constrained: bool = False
     """Decode under a grammar of the format and of the window's own names."""
+    show_text: bool = False
+    """Quote each event's trigger, and the candidate's mention, in the prompt."""
     reward: RewardSettings = RewardSettings()
-    rank_signal: Literal["reward_model", "labels"] = "reward_model"
-    """What the rank term scores a list by. The GRPO baselines use the train labels."""
+    rank_signal: Literal["reward_model", "labels", "vcert_ndcg"] = "reward_model"
+    """What the rank term scores a list by. The GRPO baselines use the train labels;
+    `vcert_ndcg` is that metric on them."""
     reward_model: RewardModelSettings = RewardModelSettings()
     reward_verifier: Literal["a", "b"] = "a"
     """The verifier that gives the reward, selects the adapter and scores the run's summary.

@@ -23,7 +23,13 @@ from ecpo_ray.tasks.ranking.controls import best_of
 from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.evaluation import evaluate
 from ecpo_ray.tasks.ranking.hotpot.skeleton import is_two_hop
-from ecpo_ray.tasks.ranking.judges import FORMATS, LabelScorer, RankingScorer, RankingVerifier
+from ecpo_ray.tasks.ranking.judges import (
+    FORMATS,
+    LABEL_SCORERS,
+    LabelScorer,
+    RankingScorer,
+    RankingVerifier,
+)
 from ecpo_ray.tasks.ranking.prompts.deal import Deal, deal
 from ecpo_ray.tasks.ranking.prompts.trimming import Shown, trim
 from ecpo_ray.tasks.ranking.rankers import RANKERS, reward_model_for, rm_align
@@ -98,7 +104,7 @@ class RankingTask(Task[Deal]):
         for window_id in (*self.examples("dev"), *self.examples("test")):
             if not self._unlabelled:
                 self._data.positives(window_id)
-        if self._settings.rank_signal == "labels":
+        if self._settings.rank_signal in LABEL_SCORERS:
             if pseudo_experts.lacks_train_positives(self._data):
                 problem = "train has no positive to reward; label it, or use the reward model"
                 raise InputError(problem, field="task.rank_signal")
@@ -128,10 +134,11 @@ class RankingTask(Task[Deal]):
 
     def problem(self, example_id: str, seed: int, members: int, fits: Fits) -> Problem[Deal]:
         window = self._data.windows[example_id]
+        texts = self._data.documents if self._settings.show_text else None
 
         def posed(shown: Shown) -> tuple[Deal, Prompt]:
             dealt = deal(window, shown, seed)
-            return dealt, self._format.prompt(dealt)
+            return dealt, self._format.prompt(dealt, texts)
 
         dealt, prompt = posed(window.trajectories)
         if trimmed := not fits(prompt):
@@ -155,8 +162,8 @@ class RankingTask(Task[Deal]):
         return RankingVerifier(self._settings.model_copy(update={"verifier": self._verifier}))
 
     def scorer(self) -> RankingScorer | LabelScorer:
-        if self._settings.rank_signal == "labels":
-            return LabelScorer.of_train(self._data, self._settings.reward)
+        if kind := LABEL_SCORERS.get(self._settings.rank_signal):
+            return kind.of_train(self._data, self._settings.reward)
         return RankingScorer(self._model, self._settings.reward)
 
     def prediction(self, problem: Problem[Deal], answer: str) -> Prediction:

@@ -1,10 +1,10 @@
 """The methods that a recipe can name, and the two controls that change only the answers."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.stats import zscore
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.rl.advantages import weighted_sum
@@ -74,7 +74,8 @@ def test_grpo_ranks_by_the_train_label_and_needs_one(tmp_path):
     settings = recipe("method=grpo").task.settings
     task = RankingTask(settings, save(tmp_path / "labelled", files))
     dealt = task.problem("w1", 0, 1, lambda prompt: True).context
-    verdict = replace(task.verifier()(dealt, []), findings=[("brant", "orla"), ("orla", "brant")])
+    brant, orla = (f"{dealt.names[name]} - -" for name in ("brant", "orla"))
+    verdict = task.verifier()(dealt, [f"{brant}\n{orla}", f"{orla}\n{brant}"])
     assert task.scorer()(dealt, [], verdict)["rank"] == pytest.approx([1, -1], abs=1e-3)
     assert task.scorer().positives.keys() == {"w1"}
 
@@ -82,6 +83,16 @@ def test_grpo_ranks_by_the_train_label_and_needs_one(tmp_path):
     (tmp_path / "bare" / "window_label.jsonl").unlink()
     with pytest.raises(InputError, match="train has no positive to reward"):
         RankingTask(settings, tmp_path / "bare").check_trainable()
+
+
+def test_the_vcert_signal_pays_for_a_positive_only_where_it_is_certified(tmp_path):
+    files = handwritten() | {"splits/window_train.txt": "w1"}
+    task = RankingTask(RankingSettings(rank_signal="vcert_ndcg"), save(tmp_path, files))
+    dealt = task.problem("w1", 0, 1, lambda prompt: True).context
+    orla, brant = dealt.names["orla"], dealt.names["brant"]
+    texts = [f"{orla} a b\n{brant} - -", f"{brant} - -\n{orla} a b", f"{orla} - -\n{brant} - -", ""]
+    rank = task.scorer()(dealt, texts, task.verifier()(dealt, texts))["rank"]
+    assert rank == pytest.approx([*zscore([1, 1 / np.log2(3), 0]), 0], abs=1e-3)
 
 
 def test_without_role_checks_a_chain_is_recovered_whoever_fills_its_roles():

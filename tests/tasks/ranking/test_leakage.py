@@ -49,10 +49,11 @@ def folder(tmp_path_factory):
 
 
 WITH_GRAPHS = {"reward_model": {"graph_features": True, "graph_encoder": {"steps": 20}}}
+WITH_TEXT = {"show_text": True, "rank_signal": "vcert_ndcg"}
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"format": "json"}, {"reward_verifier": "b"}, WITH_GRAPHS], ids=str
+    "settings", [{}, {"format": "json"}, {"reward_verifier": "b"}, WITH_GRAPHS, WITH_TEXT], ids=str
 )
 def test_only_train_labels_change_anything(folder, tmp_path, settings):
     original = everything_seen(folder, **settings)

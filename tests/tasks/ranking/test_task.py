@@ -33,6 +33,22 @@ def test_no_label_id_or_roster_order_reaches_a_prompt(tmp_path, name):
     assert not any(real in repr(original) for real in ("orla", "brant", "e1", "w1"))
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_prompt_quotes_the_text_only_if_asked_and_keeps_its_layout(tmp_path, name):
+    files = handwritten()
+    files["documents.jsonl"][0]["text"] = 'Orla sco"\ned the depot. Orla raided Brant.'
+
+    def prompt(**settings):
+        task = RankingTask(RankingSettings(format=name, **settings), save(tmp_path, files))
+        return task.problem("w1", 0, 1, always).prompts[0].user
+
+    plain, quoting = prompt(), prompt(show_text=True)
+    assert "raided" not in plain
+    assert r'a1:Agent "sco\"\ned" "Orla"' in quoting
+    assert 'b2:Agent+Target "raided" "Orla"' in quoting
+    assert quoting.count("\n") == plain.count("\n")
+
+
 def test_candidates_are_dealt_evenly_to_their_names(tmp_path):
     task = RankingTask(RankingSettings(), save(tmp_path, handwritten()))
     names = Counter(

@@ -12,7 +12,8 @@ Answer = Mapping[str, Any]
 
 
 class OutputFormat(Protocol):
-    def prompt(self, deal: Deal) -> Prompt: ...
+    def prompt(self, deal: Deal, texts: Mapping[str, str] | None = None) -> Prompt:
+        """With the documents' `texts`, it quotes them."""
 
     def grammar(self, deal: Deal) -> str:
         """EBNF. It cannot keep a candidate or an event from being named twice."""

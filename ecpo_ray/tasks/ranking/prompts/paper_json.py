@@ -25,9 +25,9 @@ _compact = partial(json.dumps, separators=(",", ":"), ensure_ascii=False)
 
 
 class JsonFormat:
-    def prompt(self, deal: Deal) -> Prompt:
+    def prompt(self, deal: Deal, texts: Mapping[str, str] | None = None) -> Prompt:
         step_ids = _compact([step.step_id for step in deal.window.skeleton.steps])
-        prompt = render(deal, _INSTRUCTION, partial(_spans, deal))
+        prompt = render(deal, _INSTRUCTION, partial(_spans, deal), texts)
         return Prompt(system=prompt.system, user=f"Step ids: {step_ids}\n{prompt.user}")
 
     def grammar(self, deal: Deal) -> str:

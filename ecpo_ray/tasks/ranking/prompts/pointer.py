@@ -1,6 +1,6 @@
 """The `pointer` format: a line a rank, with the candidate and one of its events for each step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ecpo_ray.tasks.protocol import Prompt
@@ -17,8 +17,8 @@ _INSTRUCTION = (
 
 
 class PointerFormat:
-    def prompt(self, deal: Deal) -> Prompt:
-        return render(deal, _INSTRUCTION, details=lambda hand, event: "")
+    def prompt(self, deal: Deal, texts: Mapping[str, str] | None = None) -> Prompt:
+        return render(deal, _INSTRUCTION, lambda hand, event: "", texts)
 
     def grammar(self, deal: Deal) -> str:
         def line(name: str, hand: Hand) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from ecpo_ray.tasks.protocol import Prompt
 from ecpo_ray.tasks.ranking.prompts.deal import Deal, Hand
@@ -12,9 +12,16 @@ _LEGEND = (
     "Rank the candidates by how fully each carried out the plan. An event reads: its letter, the "
     "steps it could fill (0 for none), :the candidate's roles, +other roles, * if it is shared."
 )
+_QUOTES_LEGEND = "Then come its trigger and the candidate's mention, quoted from the text."
+_LONGEST_QUOTE = 60
 
 
-def render(deal: Deal, instruction: str, details: Callable[[Hand, Event], str]) -> Prompt:
+def render(
+    deal: Deal,
+    instruction: str,
+    details: Callable[[Hand, Event], str],
+    texts: Mapping[str, str] | None,
+) -> Prompt:
     """The plan, then a line a candidate. `details` adds what a format needs of an event."""
     window = deal.window
     steps = dict(enumerate(window.skeleton.steps, start=1))
@@ -32,18 +39,26 @@ def render(deal: Deal, instruction: str, details: Callable[[Hand, Event], str]) 
         own = {a.role for a in event.arguments if a.entity_id == hand.candidate}
         others = {a.role for a in event.arguments if a.role in required} - own
         shared = "*" if holders[event.trigger] > 1 else ""
-        return fills + _roles(sorted(own), sorted(others)) + shared + details(hand, event)
+        quotes = "" if texts is None else _quotes(hand.candidate, event, texts)
+        return fills + _roles(sorted(own), sorted(others)) + shared + quotes + details(hand, event)
 
     lines = [f"Top {window.k}. Plan:" + "".join(f" {n}={_step(s)}" for n, s in steps.items())]
     for name, hand in deal.hands.items():
         events = (f" {pointer}{summary(hand, event)}" for pointer, event in hand.events.items())
         lines.append(name + "".join(events))
-    return Prompt(system=f"{_LEGEND} {instruction}", user="".join(f"{line}\n" for line in lines))
+    legend = _LEGEND if texts is None else f"{_LEGEND} {_QUOTES_LEGEND}"
+    return Prompt(system=f"{legend} {instruction}", user="".join(f"{line}\n" for line in lines))
 
 
 def word(name: str) -> str:
     """Stage and role names are data. One with spaces or line breaks must not break the layout."""
     return name if name.isprintable() and " " not in name else json.dumps(name, ensure_ascii=False)
+
+
+def _quotes(candidate: str, event: Event, texts: Mapping[str, str]) -> str:
+    mentions = [a.span for a in event.arguments if a.entity_id == candidate]
+    quoted = (texts[s.doc_id][s.start : s.end] for s in (event.trigger, *mentions[:1]))
+    return "".join(f" {json.dumps(q[:_LONGEST_QUOTE], ensure_ascii=False)}" for q in quoted)
 
 
 def _step(step: Step) -> str:
