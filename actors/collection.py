@@ -8,12 +8,12 @@ from pathlib import Path
 import ray
 from ray.exceptions import ObjectLostError
 
-from actors.calls import Deadline, all_or_none
+from actors.calls import all_or_none
 from actors.cluster import connected
-from actors.generator import CALLS_AT_ONCE, Generator, Generators
+from actors.generator import Generator, Generators, sampling
 from actors.models import ShippedModel
 from actors.placement import Placement
-from actors.pool import Duty, Pool
+from actors.pool import Pool
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.distribution import Decoding
 from ecpo_ray.reports.progress import stage_progress
@@ -21,7 +21,7 @@ from ecpo_ray.rl.groups import Member
 from ecpo_ray.rl.stream import GroupFailed
 from ecpo_ray.runs.collection import Collection
 from ecpo_ray.runs.incidents import Incidents
-from ecpo_ray.runs.launch import Supply, plan_launch, sampler_spec
+from ecpo_ray.runs.launch import Supply, plan_launch
 from ecpo_ray.runs.problems import Posed
 
 
@@ -34,9 +34,7 @@ def collect(job: Collection) -> None:
 async def _collect(job: Collection, supply: Supply) -> None:
     recipe, plan = job.recipe, plan_launch(job.recipe, supply)
     placement = Placement(plan, supply, recipe.timeouts)
-    sampler = sampler_spec(recipe, job.model), ray.put(ShippedModel(job.model, {}))
-    deadline = Deadline("generate", recipe.timeouts.generate)
-    duty = Duty(Generator, sampler, deadline, CALLS_AT_ONCE[recipe.generators.backend])
+    duty = sampling(Generator, recipe, job.model, ray.put(ShippedModel(job.model, {})))
     pool = Pool(plan.generators, duty, placement, recipe, Incidents(Path(os.devnull)))
     generators, decoding = Generators(pool), Decoding(recipe.rl.temperature, recipe.rl.top_p)
     size = recipe.generators.groups_per_call

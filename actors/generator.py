@@ -9,18 +9,21 @@ from typing import Any
 import ray
 import torch
 
-from actors.calls import Reference
+from actors.calls import Deadline, Reference
 from actors.dispatch import Worker
 from actors.models import ModelActor, ShippedModel
-from actors.pool import Pool
+from actors.pool import Duty, Pool
 from ecpo_ray.errors import RunError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.distribution import GREEDY, Decoding
 from ecpo_ray.policy.process import peak_memory
 from ecpo_ray.policy.sampler import Request, SamplerSpec, open_sampler
+from ecpo_ray.policy.settings import ModelSettings
 from ecpo_ray.rl.groups import Member
 from ecpo_ray.rl.stream import GroupFailed
+from ecpo_ray.runs.launch import sampler_spec
 from ecpo_ray.runs.outcomes import Tally
+from ecpo_ray.runs.recipe import Recipe
 
 CALLS_AT_ONCE = {"transformers": 1, "vllm": 64}
 
@@ -62,6 +65,12 @@ class Generator(ModelActor):
     async def close(self) -> None:
         """vLLM has processes and files of its own to clear away."""
         self._sampler.close()
+
+
+def sampling(kind: type, recipe: Recipe, model: ModelSettings, shipped: Reference) -> Duty:
+    deadline = Deadline("generate", recipe.timeouts.generate)
+    at_once = CALLS_AT_ONCE[recipe.generators.backend]
+    return Duty(kind, (sampler_spec(recipe, model), shipped), deadline, at_once)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import asyncio
 import ray
 
 from actors.calls import Deadline, all_or_none
-from actors.generator import CALLS_AT_ONCE, Generator, Generators
+from actors.generator import Generator, Generators, sampling
 from actors.models import ShippedModel
 from actors.placement import Placement
 from actors.pool import Duty, Pool
@@ -13,7 +13,7 @@ from actors.ranks import Learners
 from actors.scorer import GROUPS_AT_ONCE, ClassifyingScorer, Scorer
 from actors.verifier import Verifier
 from ecpo_ray.runs.incidents import Incidents
-from ecpo_ray.runs.launch import Role, Supply, plan_launch, sampler_spec
+from ecpo_ray.runs.launch import Role, Supply, plan_launch
 from ecpo_ray.runs.preflight import Job
 
 
@@ -22,16 +22,13 @@ class Team:
         recipe, plan = job.recipe, plan_launch(job.recipe, supply)
         self.placement = Placement(plan, supply, recipe.timeouts)
         model = ray.put(ShippedModel.of(job))
-        generate = Deadline("generate", recipe.timeouts.generate)
         verify = Deadline("verify", recipe.timeouts.verify)
 
         def pool(role: Role, duty: Duty) -> Pool:
             return Pool(role, duty, self.placement, recipe, incidents)
 
-        sampler = (sampler_spec(recipe, job.model), model)
-        at_once = CALLS_AT_ONCE[recipe.generators.backend]
         self.generators = Generators(
-            pool(plan.generators, Duty(Generator, sampler, generate, at_once))
+            pool(plan.generators, sampling(Generator, recipe, job.model, model))
         )
         self.verifiers = pool(
             plan.verifiers, Duty(Verifier, (job.task.verifier(),), verify, one_ahead=True)

@@ -39,9 +39,9 @@ async def test(run: Run, team: Team) -> Summary:
         adapters[run.job.method] = run.best
     run.folder.write_adapter(run.folder.adapter, run.best or adapters[SFT], run.job.model)
 
-    log.info("Scoring the test split")
     predictions = {}
-    for name, adapter in adapters.items():
+    for name, adapter in adapters.items() if run.job.recipe.eval.test else ():
+        log.info("Scoring %s on the test split", name)
         team.generators.publish(adapter, run.progress.updates)
         predictions[name] = await _predict(run, team, "test")
     summary = run.finish(predictions, team.learner.shares_prompts)

@@ -37,7 +37,7 @@ class Clock(TrainerCallback):
 def main(name: str, steps: str, *changes: str) -> None:
     recipe, _ = load_recipe(name, [])
     model, rl = recipe.model, recipe.rl
-    task = recipe.task.kind(recipe.task.settings, Path(recipe.data))
+    task = recipe.task.open(Path(recipe.data))
     problems = {e: task.problem(e, 0, 1, lambda _: True) for e in task.examples("train")}
     verifier, scorer, clock = task.verifier(), task.scorer(), Clock()
 

@@ -1,7 +1,7 @@
 """Train language models whose answers come with evidence that a program can check.
 
-`rank` ranks a data set from Python, and gives each `Candidate` with its `Evidence`. The other names
-are what a task of one's own needs. Everything below them is internal.
+`rank` ranks a data set from Python, and gives each `Candidate` with its `Evidence`. `RankingReward`
+serves other trainers. The rest is what a task of one's own needs. Everything below is internal.
 """
 
 from importlib import import_module
@@ -13,8 +13,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "api": ("Candidate", "Evidence", "rank"),
     "errors": ("InputError",),
+    "reward_function": ("RankingReward",),
     "settings": ("Settings",),
-    "tasks.protocol": ("Problem", "Prompt", "Task", "Verdict"),
+    "tasks.protocol": ("Overlay", "Problem", "Prompt", "Task", "Verdict"),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -1,15 +1,18 @@
 from ecpo_ray.api import Candidate, Evidence, rank
 from ecpo_ray.errors import InputError
+from ecpo_ray.reward_function import RankingReward
 from ecpo_ray.settings import Settings
-from ecpo_ray.tasks.protocol import Problem, Prompt, Task, Verdict
+from ecpo_ray.tasks.protocol import Overlay, Problem, Prompt, Task, Verdict
 
 __version__: str
 __all__ = [
     "Candidate",
     "Evidence",
     "InputError",
+    "Overlay",
     "Problem",
     "Prompt",
+    "RankingReward",
     "Settings",
     "Task",
     "Verdict",

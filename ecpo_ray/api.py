@@ -13,7 +13,7 @@ from ecpo_ray.runs.recipe import DEFAULT_SEED
 from ecpo_ray.runs.stored_policy import by_policy, policy_recipe, reading_policy
 from ecpo_ray.tasks.protocol import Prediction
 from ecpo_ray.tasks.ranking.assignment import bundle_edges
-from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.dataset import RankingData, load_dataset
 from ecpo_ray.tasks.ranking.methods import by_method
 from ecpo_ray.tasks.ranking.metrics import certified_slots
 from ecpo_ray.tasks.ranking.validator import validate
@@ -61,19 +61,19 @@ def rank(
     with fetched(data) as folder:
         dataset = load_dataset(folder)
         windows = dataset.split(split)
-        answers = {line["window_id"]: line for line in _predict(folder, split, run, method)}
+        answers = {line["window_id"]: line for line in _predict(dataset, split, run, method)}
     return {w.window_id: _candidates(w, answers[w.window_id], dataset.documents) for w in windows}
 
 
 def _predict(
-    data: Path, split: str, run: str | Path | None, method: str | None
+    data: RankingData, split: str, run: str | Path | None, method: str | None
 ) -> Sequence[Prediction]:
     if run is None:
         return by_method(str(method), data, split, DEFAULT_SEED)
     folder = RunFolder(run)
     with reading_policy(folder):
         recipe = policy_recipe(folder, overrides=())
-        task = recipe.task.kind(recipe.task.settings, data)
+        task = recipe.task.open(data.folder)
         if not _in_event_loop():
             return by_policy(folder, recipe, task, split)
         # Sampling starts a loop of its own, which cannot share a notebook's thread.

@@ -21,8 +21,11 @@ _STAGING = ".ecpo-partial"
 Item = TypeVar("Item")
 
 
-class _Sealed(BaseModel):
+class Header(BaseModel):
+    """What can be read of any task's manifest."""
+
     task: str = "ranking"
+    source: str = ""
     checksum: str | None = None
 
 
@@ -46,16 +49,15 @@ def split_of(
     return items
 
 
-def stored_task(folder: Path) -> str:
-    """Whose format a data set has."""
+def read_header(folder: Path) -> Header:
     path = folder / MANIFEST
-    return (read_record(path, _Sealed) if path.is_file() else _Sealed()).task
+    return read_record(path, Header) if path.is_file() else Header()
 
 
 def require_task(folder: Path, task: str) -> None:
     if not folder.is_dir():
         raise InputError("there is no data set here; `ecpo prepare` writes one", folder)
-    if (stored := stored_task(folder)) != task:
+    if (stored := read_header(folder).task) != task:
         fix = f"name one from `ecpo prepare --task {task}`"
         raise InputError(f"this data set is for {stored}, not for {task}; {fix}", folder)
 
@@ -86,7 +88,7 @@ def require_replaceable(out: Path) -> None:
         return
     checksum = None
     with suppress(InputError):
-        checksum = read_record(out / MANIFEST, _Sealed).checksum
+        checksum = read_header(out).checksum
     if checksum is None:
         raise InputError("this folder holds other files; name a new or empty one", out)
     if checksum != _checksum(out):

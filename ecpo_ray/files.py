@@ -2,17 +2,19 @@
 
 import codecs
 import gzip
+import io
 import json
-import os
+import math
 import re
 import reprlib
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from ecpo_ray import limits
 from ecpo_ray.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -27,8 +29,6 @@ _ENCODINGS = {
 }
 # Joining files with `cat` leaves byte-order marks between records, and `copy` a final Ctrl-Z.
 _GAP = re.compile("[ \t\n\ufeff\x1a]*")
-# Legal inside a JSON string, but many other readers break lines at them.
-_UNICODE_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
 _HABITS = {
     ("#", "//", "/*"): "remove the comment",
     ("`",): "remove the Markdown fence",
@@ -93,10 +93,10 @@ def read_ids(path: Path) -> Iterator[tuple[int, str]]:
 
 def read_text(path: Path) -> str:
     """A file's exact text: UTF-8 unless a byte-order mark says otherwise, gzipped or not."""
-    content = read_bytes(path)
+    content = read_bytes(path, most=limits.FILE_BYTES)
     if content.startswith(_GZIP_MAGIC):
         try:
-            content = gzip.decompress(content)
+            content = _unpacked(content, path)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"damaged gzip data ({error}); copy the file again", path) from None
     encoding = next((name for bom, name in _ENCODINGS.items() if content.startswith(bom)), "utf-8")
@@ -111,8 +111,10 @@ def read_text(path: Path) -> str:
     return text.removeprefix("\ufeff")
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: float = math.inf) -> bytes:
     try:
+        if path.stat().st_size > most:
+            raise _too_large(path)
         return path.read_bytes()
     except FileNotFoundError:
         raise InputError("there is no such file; check the path", path) from None
@@ -122,23 +124,17 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"cannot read this file: {error.strerror}", path) from None
 
 
-def write_json_lines(path: Path, objects: Iterable[Mapping[str, Any]]) -> None:
-    """Write one object a line. The file appears whole or not at all."""
-    if path.is_dir():
-        raise InputError("this is a folder; name a file to write", path)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # UTF-8 cannot hold a lone surrogate, and its backslash form is its JSON escape.
-        stream = partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n")
-    except OSError as error:
-        raise InputError(f"cannot write here: {error.strerror}", path) from None
-    try:
-        with stream:
-            stream.writelines(map(_json_line, objects))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _unpacked(packed: bytes, path: Path) -> bytes:
+    with gzip.open(io.BytesIO(packed)) as stream:
+        # Measured first, which keeps nothing in memory.
+        if stream.seek(limits.FILE_BYTES + 1) > limits.FILE_BYTES:
+            raise _too_large(path)
+    return gzip.decompress(packed)
+
+
+def _too_large(path: Path) -> InputError:
+    limit = f"{limits.FILE_BYTES / (1 << 30):g} GiB"
+    return InputError(f"this holds more than the limit of {limit}; use a part of the data", path)
 
 
 class _Scanner:
@@ -148,6 +144,8 @@ class _Scanner:
         self._path = path
         self._text = _with_newlines(read_text(path))
         self._at = 0
+        # The decoder is given only a stretch of the text, so that no record can fill the memory.
+        self._stretch, self._stretch_at = self._text[: 2 * limits.RECORD_CHARACTERS], 0
         self.line = 1
         self._advance(0)
 
@@ -163,17 +161,40 @@ class _Scanner:
 
     def value(self) -> Any:
         try:
-            value, end = _DECODER.raw_decode(self._text, self._at)
+            value, end = self._decode()
         except json.JSONDecodeError as error:
             raise self._syntax_error(error) from None
         except RecursionError:
-            problem = "this JSON is nested too deeply to read; flatten it"
-            raise InputError(problem, self._path, self.line) from None
+            raise self._too_deep() from None
         except ValueError:
             problem = "a number here has too many digits; put it in quotes"
             raise InputError(problem, self._path, self.line) from None
+        brackets = sum(self._text.count(bracket, self._at, end) for bracket in "[{")
+        if brackets > limits.NESTING and _depth(value) > limits.NESTING:
+            raise self._too_deep()
         self._advance(end)
         return value
+
+    def _decode(self) -> tuple[Any, int]:
+        most = limits.RECORD_CHARACTERS
+        if self._at - self._stretch_at >= most:
+            self._stretch, self._stretch_at = self._text[self._at : self._at + 2 * most], self._at
+        start = self._at - self._stretch_at
+        try:
+            value, end = _DECODER.raw_decode(self._stretch, start)
+        except json.JSONDecodeError as error:
+            # An open string is blamed on its start, though it is the stretch that has ended.
+            end = len(self._stretch) if error.msg.startswith("Unterminated") else error.pos
+            if end - start <= most:
+                return _DECODER.raw_decode(self._text, self._at)  # for its place in the whole file
+        if end - start > most:
+            problem = f"this record has more than the limit of {most:,} characters; split it"
+            raise InputError(problem, self._path, self.line)
+        return value, self._stretch_at + end
+
+    def _too_deep(self) -> InputError:
+        problem = f"this JSON is nested too deeply, past the limit of {limits.NESTING}; flatten it"
+        return InputError(problem, self._path, self.line)
 
     def _advance(self, to: int) -> None:
         gap = _GAP.match(self._text, to)
@@ -198,14 +219,17 @@ class _Scanner:
         return InputError(problem, self._path, error.lineno)
 
 
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while containers := [one for one in level if isinstance(one, list | dict)]:
+        level = [x for one in containers for x in (one.values() if isinstance(one, dict) else one)]
+        depth += 1
+    return depth
+
+
 def _with_newlines(text: str) -> str:
     """Safe for JSON, whose strings cannot hold a raw carriage return."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _json_line(value: Mapping[str, Any]) -> str:
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False)
-    return _UNICODE_LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
 def _explain(kind: str, message: str, found: object) -> str:

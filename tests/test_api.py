@@ -4,6 +4,7 @@ import pytest
 
 import ecpo_ray
 from ecpo_ray import Candidate, Evidence, api
+from ecpo_ray.tasks.ranking.dataset import load_dataset
 from tests.handwritten import handwritten, save
 
 
@@ -27,7 +28,7 @@ def test_a_bad_answer_is_not_repaired_and_an_invalid_certificate_cites_nothing(
     tmp_path, monkeypatch
 ):
     folder = save(tmp_path, handwritten())
-    good, _ = api._predict(folder, "all", None, "rm-align")
+    good, _ = api._predict(load_dataset(folder), "all", None, "rm-align")
     good["certificates"][0]["steps"][0]["event_id"] = "e2"
     answers = [good | {"topk": ["orla", "stranger"]}, {"window_id": "w2", "raw": "no idea"}]
     monkeypatch.setattr(api, "_predict", lambda *_: answers)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from ecpo_ray.errors import InputError
-from ecpo_ray.files import read_ids, read_json_lines, read_record, read_records, write_json_lines
+from ecpo_ray.files import read_ids, read_json_lines, read_record, read_records
+from ecpo_ray.writing import write_json_lines
 
 VALUES = [{"text": "a\u2028b\x85c\r\nd"}, {"text": "e\u0301 \U0001f600 \ufeff"}]
 LINES = [json.dumps(value, ensure_ascii=False) for value in VALUES]

@@ -80,7 +80,7 @@ def _ranker(method: str, model: "RewardModel") -> "Subject":
 
 
 def _file(path: Path, data: "RankingData", run: str | None) -> "Subject":
-    from ecpo_ray.runs.receipts import file_digest
+    from ecpo_ray.digests import file_digest
     from ecpo_ray.tasks.ranking.audit.auditing import Subject
     from ecpo_ray.tasks.ranking.evaluation import read_predictions
 
@@ -95,9 +95,9 @@ def _file(path: Path, data: "RankingData", run: str | None) -> "Subject":
 
 @contextmanager
 def _policy(run: str, data: Path, split: str, overrides: list[str]) -> Iterator["Subject"]:
+    from ecpo_ray.digests import file_digest
     from ecpo_ray.policy.adapters import WEIGHTS_FILE
     from ecpo_ray.runs.folder import RunFolder
-    from ecpo_ray.runs.receipts import file_digest
     from ecpo_ray.runs.stored_policy import by_policy, policy_recipe, reading_policy
     from ecpo_ray.tasks.ranking.audit.auditing import Subject
     from ecpo_ray.tasks.ranking.evaluation import answer_of
@@ -106,7 +106,7 @@ def _policy(run: str, data: Path, split: str, overrides: list[str]) -> Iterator[
     held_out, folder = _held_out(run), RunFolder(run)
     with reading_policy(folder):
         recipe = policy_recipe(folder, overrides)
-        task = recipe.task.kind(recipe.task.settings, data)
+        task = recipe.task.open(data)
         assert isinstance(task, RankingTask)
 
         def rank(windows: Sequence["Window"]) -> "Answers":

@@ -45,9 +45,9 @@ def check(
 
 def report(folder: Path) -> None:
     """Validate every file of a data set, then print what it holds and any warnings."""
-    from ecpo_ray.data_folders import stored_task
+    from ecpo_ray.data_folders import read_header
 
-    if (task := stored_task(folder)) in _OVERVIEWS:
+    if (task := read_header(folder).task) in _OVERVIEWS:
         typer.echo(resolve_name(_OVERVIEWS[task])(folder))
     else:
         _report_ranking(folder)

@@ -39,7 +39,7 @@ def collect(
         if recipe.data is None:
             raise InputError("there is nothing to sample for; add data=FOLDER", field="data")
         with fetched(recipe.data, "data") as data:
-            task = recipe.task.kind(recipe.task.settings, data)
+            task = recipe.task.open(data)
         job = Collection(recipe, model, task, Wishes(split, samples, generator or model.name, out))
         collection.collect(job)
     rows = job.finish()

@@ -34,15 +34,15 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score a predictions file on the metrics of its data set's task."""
-    from ecpo_ray.data_folders import stored_task
-    from ecpo_ray.files import write_json_lines
+    from ecpo_ray.data_folders import read_header
     from ecpo_ray.reports.tables import metrics_table
     from ecpo_ray.runs.fetching import fetched
+    from ecpo_ray.writing import write_json_lines
 
     if per_window is not None and per_window.resolve() == predictions.resolve():
         raise InputError("--per-window would overwrite the predictions; name another", per_window)
     with fetched(data) as folder:
-        score = _ranking if stored_task(folder) == "ranking" else _pooled
+        score = _ranking if read_header(folder).task == "ranking" else _pooled
         result = score(folder, split, predictions, verifier, changes or [])
 
     if per_window is not None:

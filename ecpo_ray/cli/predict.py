@@ -48,13 +48,14 @@ def predict(
     ] = None,
 ) -> None:
     """Write a line a window, for `ecpo evaluate`. It needs no labels and no Ray."""
-    from ecpo_ray.files import write_json_lines
     from ecpo_ray.runs.fetching import fetched
     from ecpo_ray.runs.folder import RunFolder
     from ecpo_ray.runs.recipe import DEFAULT_SEED
     from ecpo_ray.runs.stored_policy import by_policy, policy_recipe, reading_policy
     from ecpo_ray.tasks.ranking.controls import post_hoc_of_file
+    from ecpo_ray.tasks.ranking.dataset import load_dataset
     from ecpo_ray.tasks.ranking.methods import by_method
+    from ecpo_ray.writing import write_json_lines
 
     if out.is_dir():
         raise InputError("this is a folder; name a file to write", out)
@@ -67,12 +68,12 @@ def predict(
         folder = RunFolder(run)
         with reading_policy(folder), fetched(data) as local:
             recipe = policy_recipe(folder, overrides or [])
-            task = recipe.task.kind(recipe.task.settings, local)
+            task = recipe.task.open(local)
             predictions = by_policy(folder, recipe, task, split, best_of)
     elif method is not None and run is None:
         with fetched(data) as local:
             if lists is None:
-                predictions = by_method(method, local, split, DEFAULT_SEED)
+                predictions = by_method(method, load_dataset(local), split, DEFAULT_SEED)
             else:
                 predictions = post_hoc_of_file(lists, local, split)
     else:

@@ -34,7 +34,7 @@ def report(
     from ecpo_ray.reports.bootstrap import Resampling
     from ecpo_ray.reports.page import report_page, require_replaceable
     from ecpo_ray.reports.sources import opened_sources
-    from ecpo_ray.reports.writing import write_whole
+    from ecpo_ray.writing import write_whole
 
     words = [*(methods or []), *(predictions or [])]
     if not words:

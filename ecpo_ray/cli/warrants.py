@@ -210,7 +210,7 @@ def _classified(name: str, device: _Device, prompts: list[str], texts: list[str]
 
 
 def _require_apart(out: Path, inputs: list[Path]) -> None:
-    from ecpo_ray.reports.writing import require_local
+    from ecpo_ray.writing import require_local
 
     require_local(out)
     if out.resolve() in map(Path.resolve, inputs) or (out.exists() and out.suffix != ".parquet"):

@@ -1,6 +1,5 @@
 """HotpotQA: a question, up to ten passages, and the answer with the sentences that support it."""
 
-import hashlib
 import html
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 from pydantic import AliasChoices, Field, ValidationInfo, field_validator
 
 from ecpo_ray.corpora.release import SourceRecord, find_files, native_split
+from ecpo_ray.digests import digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import parse_record, read_bytes, read_json_lines
 
@@ -162,7 +162,7 @@ def _gold(record: _Record, notes: Counter[str]) -> Gold | None:
 def _fingerprint(record: _Record) -> str:
     """The id of a question that came without one. No label is in it."""
     titles = sorted(_title(title) for title, _ in record.context)
-    return hashlib.sha256(ascii((record.question, titles)).encode()).hexdigest()[:24]
+    return digest(ascii((record.question, titles)))
 
 
 def _title(text: str) -> str:

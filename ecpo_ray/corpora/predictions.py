@@ -1,6 +1,5 @@
 """An extractor's TextEE lines, joined to the documents that it read."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +7,8 @@ from pathlib import Path
 
 from ecpo_ray.corpora.model import Document
 from ecpo_ray.corpora.textee_lines import Line, line_files, place_events, read_lines
+from ecpo_ray.digests import file_digest
 from ecpo_ray.errors import InputError
-from ecpo_ray.files import read_bytes
 
 OF_DROPPED = "lines ignored, since their documents were dropped"
 
@@ -60,7 +59,7 @@ def read_predictions(
         for documents in splits.values()
         for doc in documents
     }
-    digests = {p.name: hashlib.sha256(read_bytes(p)).hexdigest() for p in line_files(source)}
+    digests = {path.name: file_digest(path) for path in line_files(source)}
     return Predictions(predicted, digests, {f"predictions: {k}": n for k, n in (+notes).items()})
 
 

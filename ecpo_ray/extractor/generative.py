@@ -11,12 +11,12 @@ from ecpo_ray.corpora.model import Document, EventMention
 from ecpo_ray.corpora.predictions import Predictions
 from ecpo_ray.corpora.textee_lines import Line, Record, place_events
 from ecpo_ray.corpora.tokens import text_mark
+from ecpo_ray.digests import file_digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.extractor.readings import refuse_seen
 from ecpo_ray.files import read_record
 from ecpo_ray.policy.adapters import WEIGHTS_FILE
 from ecpo_ray.runs.folder import RunFolder
-from ecpo_ray.runs.receipts import file_digest
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.runs.stored_policy import by_policy, policy_recipe
 from ecpo_ray.tasks.extraction.dataset import Manifest, Source, write_dataset
@@ -80,7 +80,7 @@ class GenerativeExtractor:
         with tempfile.TemporaryDirectory() as scratch:
             manifest = Manifest(corpora=[Source(name=self.corpus)])
             write_dataset(Path(scratch), manifest, self.knowledge.schemas, {"test": windows})
-            task = self.recipe.task.kind(self.recipe.task.settings, Path(scratch))
+            task = self.recipe.task.open(Path(scratch))
         return by_policy(self.folder, self.recipe, task, "test")
 
     def _events(

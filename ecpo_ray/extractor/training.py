@@ -25,7 +25,8 @@ from ecpo_ray.extractor.stored import (
     StoredExtractor,
 )
 from ecpo_ray.extractor.tagger import Tagger
-from ecpo_ray.files import read_record, write_json_lines
+from ecpo_ray.files import read_record
+from ecpo_ray.writing import write_json_lines
 
 log = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from ecpo_ray.digests import file_digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.reports.bootstrap import Resampling
 from ecpo_ray.reports.comparison import Table
@@ -22,8 +23,8 @@ from ecpo_ray.reports.stored_run import StoredRun
 from ecpo_ray.reports.study import Study, has_lost_data, opened_study, runs_of, training_notes
 from ecpo_ray.reports.templates import asset, render
 from ecpo_ray.reports.views import Example, TaskView, view_class
-from ecpo_ray.reports.writing import require_local
-from ecpo_ray.runs.receipts import Receipt, file_digest
+from ecpo_ray.runs.receipts import Receipt
+from ecpo_ray.writing import require_local
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def require_replaceable(out: Path) -> None:
 
 def _why_no_examples(run: StoredRun, data: str | None) -> str | None:
     if run.summary is None:
-        return "The run has not finished, so it has curves but no test results."
+        return "The run has not finished with its test split, so it has curves but no results."
     if view_class(run.task) is None:
         lack = f"Task {run.task} has no view of single examples"
     elif data is None and has_lost_data(run):

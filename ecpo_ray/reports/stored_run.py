@@ -57,7 +57,7 @@ class StoredRun:
     data_digest: str | None
     """None if its checkpoints have been removed."""
     summary: Summary | None
-    """None until the run has finished."""
+    """None until the run has scored its test split."""
 
     @property
     def name(self) -> str:
@@ -97,6 +97,7 @@ def stored_run(location: str) -> Iterator[StoredRun]:
     with folder.reading(folder.recipe, folder.summary, folder.metrics, folder.predictions):
         recipe = _read_recipe(folder.recipe)
         settings = dict(recipe.task)
+        summary = read_record(folder.summary, Summary) if folder.summary.exists() else None
         yield StoredRun(
             folder,
             task=str(settings.pop("name", "ranking")),
@@ -106,7 +107,7 @@ def stored_run(location: str) -> Iterator[StoredRun]:
             seed=recipe.seed,
             data=recipe.data or folder.shown(folder.data),
             data_digest=_data_digest(folder),
-            summary=read_record(folder.summary, Summary) if folder.summary.exists() else None,
+            summary=summary if summary and summary.test else None,
         )
 
 

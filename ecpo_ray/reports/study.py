@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
+from ecpo_ray.digests import file_digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.reports.bootstrap import CONFIDENCE, Resampling
 from ecpo_ray.reports.comparison import Comparison, Table, resampling_note
@@ -16,7 +17,7 @@ from ecpo_ray.reports.stored_run import StoredRun
 from ecpo_ray.reports.tables import verifier_title
 from ecpo_ray.reports.views import Answers, PooledView, TaskView, task_of, view_class
 from ecpo_ray.runs.fetching import fetched
-from ecpo_ray.runs.receipts import Receipt, file_digest
+from ecpo_ray.runs.receipts import Receipt
 from ecpo_ray.runs.stores import Store
 
 Scored = Mapping[str, Mapping[str, Sequence[Scores]]]
@@ -54,7 +55,10 @@ class Study:
             "method that was trained on it or searches against it."
         )
         bare = any(source.run is None for source in self._sources)
-        return [*training_notes(runs_of(self._sources)), *[unknown] * (bare and self._has_judges)]
+        return [
+            *training_notes(runs_of(self._sources)),
+            *[unknown] * (bare and self.view.has_judges),
+        ]
 
     def scored(self, verifiers: Sequence[str]) -> Scored:
         """With no `verifiers`, by the task's default ones."""
@@ -71,7 +75,7 @@ class Study:
         view, tables = self.view, {}
         trained = {view.trained_by(run.task_settings) for run in runs_of(self._sources)}
         unknown = any(source.run is None or source.run.continues for source in self._sources)
-        unknown = unknown or not self._has_judges
+        unknown = unknown or not view.has_judges
         for verifier, methods in scored.items():
             found = self._estimate(methods, resampling)
             tables[verifier] = Table(
@@ -104,11 +108,6 @@ class Study:
             return estimate(scores, view.clusters, resampling)
         tallies = {n: [view.tallies(s.answers) for s in seeds] for n, seeds in self.methods.items()}
         return pooled_estimate(tallies, view.pooled, view.clusters, view.parts, resampling)
-
-    @property
-    def _has_judges(self) -> bool:
-        """Verifiers that a policy could learn to please, as it cannot a held-out label."""
-        return not isinstance(self.view, PooledView)
 
     @property
     def _sources(self) -> list[Source]:
@@ -189,7 +188,9 @@ def training_notes(runs: Sequence[StoredRun]) -> Iterator[str]:
 
 def _require_comparable(run: StoredRun, first: StoredRun, split: str) -> None:
     if run.summary is None:
-        problem = "this run has no test predictions yet; finish it with `ecpo train`"
+        problem = (
+            "this run has no test predictions yet; finish it with `ecpo train`, under eval.test"
+        )
     elif split != "test":
         problem = (
             f"a run stores predictions for the test split only; make those for {split} with "

@@ -8,9 +8,9 @@ from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from markupsafe import Markup
-from pydantic import BaseModel, JsonValue
+from pydantic import JsonValue
 
-from ecpo_ray.files import read_record
+from ecpo_ray.data_folders import read_header
 from ecpo_ray.reports.estimates import Scores
 
 _VIEWS = {
@@ -58,6 +58,8 @@ class TaskView(ABC):
     meanings: ClassVar[Mapping[str, str]]
     """A few words on each metric."""
     flags: ClassVar[Sequence[Flag]]
+    has_judges: ClassVar[bool] = True
+    """Verifiers that a policy could learn to please, as it cannot a held-out label."""
 
     data_digest: str
     provenance: str
@@ -114,17 +116,11 @@ class PooledView(TaskView):
         """Without any metric that is undefined."""
 
 
-class _Manifest(BaseModel):
-    task: str = "ranking"
-    source: str = ""
-
-
 def view_class(task: str) -> type[TaskView] | None:
     """`task` is as a recipe names it."""
     return resolve_name(_VIEWS[task]) if task in _VIEWS else None
 
 
 def task_of(data: Path) -> str:
-    path = data / "dataset.json"
-    manifest = read_record(path, _Manifest) if path.is_file() else _Manifest()
-    return _TASK_OF_SOURCE.get(manifest.source, manifest.task)
+    header = read_header(data)
+    return _TASK_OF_SOURCE.get(header.source, header.task)

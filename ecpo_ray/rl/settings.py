@@ -1,5 +1,6 @@
 """The `sft` and `rl` sections of a recipe."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -23,6 +24,10 @@ class SFTSettings(Schedule):
     """Passes over the train split."""
     batch_size: int = Field(16, ge=1)
     """Demonstrations a step, over all ranks."""
+
+    def steps_over(self, examples: int) -> int:
+        by_epochs = math.ceil(self.epochs * examples / self.batch_size)
+        return by_epochs if self.steps is None else self.steps
 
 
 class KLSettings(Settings):

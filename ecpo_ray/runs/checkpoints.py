@@ -1,6 +1,5 @@
 """Checkpoints: JSON and safetensors with checksums, whole or absent, for any number of ranks."""
 
-import hashlib
 import logging
 import re
 from dataclasses import dataclass, field
@@ -9,10 +8,12 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from ecpo_ray.digests import content_digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.rl.stream import Position
 from ecpo_ray.runs.folder import CHECKPOINTS, RunFolder
+from ecpo_ray.versions import require_known
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +157,7 @@ def _files(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, bytes]:
         files[_REWARD_MODEL] = checkpoint.reward_model
     elif folder.reward_model.exists():
         files[_REWARD_MODEL] = folder.reward_model.read_bytes()
-    sha256 = {name: _sha256(content) for name, content in files.items()}
+    sha256 = {name: content_digest(content) for name, content in files.items()}
     state = _State(version=VERSION, progress=checkpoint.progress, sha256=sha256)
     return files | {_STATE: f"{state.model_dump_json(indent=2)}\n".encode()}
 
@@ -182,7 +183,7 @@ def _read(folder: RunFolder, slot: _Slot) -> Checkpoint:
         content, place = folder.store.read(f"{slot}/{name}"), folder.store.locate(f"{slot}/{name}")
         if content is None:
             raise _Damaged(f"{place} is missing")
-        if sha256 is not None and _sha256(content) != sha256:
+        if sha256 is not None and content_digest(content) != sha256:
             raise _Damaged(f"{place} does not match its checksum")
         return content
 
@@ -195,18 +196,10 @@ def _read(folder: RunFolder, slot: _Slot) -> Checkpoint:
 
 def _parsed(content: bytes, place: str) -> _State:
     try:
-        if (version := _Format.model_validate_json(content).version) > VERSION:
-            problem = (
-                f"a newer release wrote this checkpoint, in format {version}; upgrade ecpo-ray"
-            )
-            raise InputError(problem, place, field="version")
+        require_known(_Format.model_validate_json(content).version, VERSION, "checkpoint", place)
         state = _State.model_validate_json(content)
     except ValidationError as error:
         raise _Damaged(f"{place} cannot be read: {error.errors()[0]['msg']}") from None
     if _LEARNER not in state.sha256:
         raise _Damaged(f"{place} does not list {_LEARNER}")
     return state
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

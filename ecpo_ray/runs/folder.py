@@ -20,6 +20,7 @@ from ecpo_ray.runs.mirror import Mirror
 from ecpo_ray.runs.store_errors import blaming_location, reporting_full_disk
 from ecpo_ray.runs.stores import Store
 from ecpo_ray.scratch import Scratch
+from ecpo_ray.versions import require_known
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +84,8 @@ class RunFolder:
     def require_run(self) -> None:
         if not self.marker.is_file():
             raise InputError("this is not a run folder: it has no run.json", str(self))
-        if (version := read_record(self.marker, _Marker).version) > VERSION:
-            problem = f"a newer release wrote this run, in format {version}; upgrade ecpo-ray"
-            raise InputError(problem, self.shown(self.marker), field="version")
+        version = read_record(self.marker, _Marker).version
+        require_known(version, VERSION, "run", self.shown(self.marker))
 
     def require_no_other_files(self) -> None:
         """Unless a run is here already."""

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.policy.settings import TINY, ModelSettings
-from ecpo_ray.reports.writing import require_local
 from ecpo_ray.runs.job_copy import require_durable_output
 from ecpo_ray.runs.opening import opened_recipe
 from ecpo_ray.runs.recipe import Recipe
+from ecpo_ray.writing import require_local
 
 _ALWAYS = ("seed", "device", "model", "timeouts", "faults")
 

@@ -49,14 +49,6 @@ class MemoryEstimate:
     """None on CPU."""
     recipe: Recipe
 
-    @property
-    def smallest_card(self) -> int | None:
-        """That holds every role where the recipe puts it."""
-        if self.cards is None:
-            return None
-        apart = max(self.cards.learner, self.cards.generator)
-        return self.cards.colocated if self.recipe.generators.colocate else apart
-
     def __str__(self) -> str:
         lines = [
             f"Memory, estimated for {self.parameters:,} parameters at the recipe's length limits:",

@@ -1,11 +1,11 @@
 """Keeps a store in step with a local working copy."""
 
-import hashlib
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ecpo_ray.digests import content_digest
 from ecpo_ray.runs.fetching import download
 from ecpo_ray.runs.stores import Store
 
@@ -13,7 +13,7 @@ from ecpo_ray.runs.stores import Store
 @dataclass(frozen=True)
 class _Sent:
     stamp: tuple[int, int, int]
-    sha256: bytes
+    sha256: str
 
 
 class Mirror:
@@ -32,7 +32,7 @@ class Mirror:
             names = [top] if is_file else [f"{top}/{name}" for name in self._store.files(top)]
             for name in names:
                 if (content := download(self._store, name, self._path)) is not None:
-                    self._sent[name] = _Sent(_stamp(self._path / name), _sha256(content))
+                    self._sent[name] = _Sent(_stamp(self._path / name), content_digest(content))
 
     def push(self) -> None:
         """Other threads may go on writing. What they had written before this call is sent."""
@@ -49,7 +49,7 @@ class Mirror:
         if sent is not None and sent.stamp == stamp:
             return
         content = (self._path / name).read_bytes()
-        digest = _sha256(content)
+        digest = content_digest(content)
         if sent is None or sent.sha256 != digest:
             self._store.write(name, content)
         self._sent[name] = _Sent(stamp, digest)
@@ -68,7 +68,3 @@ class Mirror:
 def _stamp(path: Path) -> tuple[int, int, int]:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _sha256(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()

@@ -41,6 +41,8 @@ class OpenedRun:
             return None
         summary = read_record(self.folder.summary, Summary)
         recipe = self.recipe
+        if recipe.eval.test and not summary.test:
+            return None
         gave_up = summary.rl_steps < recipe.rl.steps and recipe.eval.gives_up(summary.stalled)
         return summary if gave_up or summary.rl_steps == recipe.rl.steps else None
 
@@ -69,16 +71,15 @@ def opened_run(
         data = None
         if recipe.data is not None:
             data = inputs.enter_context(fetched(recipe.data, "data"))
-        kind, settings = recipe.task.kind, recipe.task.settings
-        task = kind(settings, data) if data else None
+        task = recipe.task.open(data) if data else None
         folder = RunFolder(scratch or recipe.run_dir)
         with folder.claimed():
             checkpoint = resume_point(recipe, folder)
             if task is None:
                 if not folder.data.exists():
                     folder.note_generated(folder.data)
-                    kind.write_synthetic_data(settings, folder.data)
-                task = kind(settings, folder.data)
+                    recipe.task.kind.write_synthetic_data(recipe.task.settings, folder.data)
+                task = recipe.task.open(folder.data)
             if checkpoint is not None:
                 require_same_data(checkpoint, task.data_digest)
             yield OpenedRun(recipe, folder, task, checkpoint, adapter)

@@ -1,6 +1,5 @@
 """Everything that happens before an actor starts, so that bad input costs seconds."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,6 +9,7 @@ from ecpo_ray.errors import InputError
 from ecpo_ray.policy.hub import resolve_commit
 from ecpo_ray.policy.settings import TINY, ModelSettings
 from ecpo_ray.policy.tiny import build_tiny_model
+from ecpo_ray.runs.fitted import restore_fitted
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.runs.launch import check_placement
 from ecpo_ray.runs.model_checks import check_classifier, check_policy, check_sampler
@@ -60,9 +60,7 @@ class Job:
 
     @property
     def sft_steps(self) -> int:
-        sft = self.recipe.sft
-        by_epochs = math.ceil(sft.epochs * len(self.train) / sft.batch_size)
-        return by_epochs if sft.steps is None else sft.steps
+        return self.recipe.sft.steps_over(len(self.train))
 
 
 def prepare_job(recipe: Recipe, task: Task[Any], folder: RunFolder) -> Job:
@@ -79,7 +77,7 @@ def prepare_job(recipe: Recipe, task: Task[Any], folder: RunFolder) -> Job:
         raise InputError("every reward has the weight 0, so RL would learn nothing", field="task")
     if not folder.reward_model.exists():
         folder.write(folder.reward_model, task.fit(recipe.seed).encode())
-    task.restore(folder.reward_model.read_text())
+    restore_fitted(task, folder)
 
     model = folder.locate_model(recipe.model)
     if recipe.model.name == TINY and not folder.base.exists():

@@ -1,14 +1,12 @@
 """What a table was made from, which tells a table made again from a changed experiment."""
 
-import hashlib
 import json
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 import ecpo_ray
-from ecpo_ray.files import read_bytes
+from ecpo_ray.digests import content_digest
 
 _SHOWN_DIGITS = 12
 
@@ -31,14 +29,9 @@ class Receipt(BaseModel):
     @property
     def settings_digest(self) -> str:
         text = json.dumps(self.settings, sort_keys=True, separators=(",", ":"))
-        return hashlib.sha256(text.encode()).hexdigest()
+        return content_digest(text.encode())
 
     def __str__(self) -> str:
         digests = [*self.inputs.items(), ("settings", self.settings_digest)]
         shown = (f"{name} {digest[:_SHOWN_DIGITS]}" for name, digest in digests)
         return f"Receipt: {', '.join([f'ecpo-ray {self.release}', *shown])}."
-
-
-def file_digest(path: Path) -> str:
-    """What `sha256sum` prints for the file. A data set has its own `digest`."""
-    return hashlib.sha256(read_bytes(path)).hexdigest()

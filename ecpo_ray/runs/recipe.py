@@ -17,7 +17,7 @@ from ecpo_ray.runs.pool_settings import (
 )
 from ecpo_ray.settings import Location, Settings
 from ecpo_ray.tasks.protocol import Overlay, Task
-from ecpo_ray.tasks.registry import task_class
+from ecpo_ray.tasks.registry import open_task, task_class
 
 DEFAULT_SEED = 42
 
@@ -44,6 +44,9 @@ class TaskChoice(Settings):
     def settings(self) -> Settings:
         return self.kind.settings_class.model_validate(self.model_extra)
 
+    def open(self, data: Path) -> Task[Any]:
+        return open_task(self.kind, self.settings, data)
+
 
 class ModelChoice(ModelSettings):
     """As the user writes it. The policy's code gets the adapter as a local folder."""
@@ -57,6 +60,9 @@ class EvalSettings(Settings):
     """RL steps between evaluations on dev. The last step is always evaluated."""
     patience: int | None = Field(None, ge=1)
     """End RL when this many evaluations in a row have not beaten its best step."""
+
+    test: bool = True
+    """Score the test split at the end. Turn it off while you tune, and on again to finish a run."""
 
     def gives_up(self, stalled: int) -> bool:
         return self.patience is not None and stalled >= self.patience
@@ -148,6 +154,10 @@ class Recipe(Settings):
             "model.name is not tiny": (model.name != TINY, ["model.tiny"]),
             "the recipe names its data": (self.data is not None, ["task.synthetic"]),
             "sft.steps is set; set that to null": (self.sft.steps is not None, ["sft.epochs"]),
+            "it acts only in SFT, and sft.steps is 0": (
+                self.sft.steps == 0,
+                ["model.lora.dropout"],
+            ),
             "rl.kl.beta is 0": (rl.kl.beta == 0, ["rl.kl.target", "rl.kl.kappa"]),
             "the ratio is always 1 unless rl.updates_per_step is above 1": (
                 rl.updates_per_step == 1,

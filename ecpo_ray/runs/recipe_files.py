@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -15,6 +16,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node
 
 import ecpo_ray
+from ecpo_ray import limits
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_text
 from ecpo_ray.runs.folder import MARKER
@@ -123,18 +125,21 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
     text = read_text(path)
     try:
         values = _yaml().load(text)
-        lines = dict(_key_lines(_yaml().compose(text)))
+        # Aliases let a few lines stand for any number of keys.
+        keys = list(islice(_key_lines(_yaml().compose(text)), limits.RECIPE_KEYS + 1))
     except (YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
         raise InputError(
             f"not valid YAML: {redacted(cause)}", path, mark and mark.line + 1
         ) from None
+    if len(keys) > limits.RECIPE_KEYS:
+        raise InputError(f"this has over {limits.RECIPE_KEYS:,} keys; is it a recipe?", path)
     if not isinstance(values, dict):
         raise InputError("a recipe is a YAML mapping, with lines such as `seed: 1`", path, 1)
     # A section whose keys are all commented out reads as null.
     sections = {key.partition(".")[0] for key, _ in recipe_keys(Recipe) if "." in key}
-    return values | {name: {} for name in sections if values.get(name) is None}, lines
+    return values | {name: {} for name in sections if values.get(name) is None}, dict(keys)
 
 
 def _yaml() -> YAML:

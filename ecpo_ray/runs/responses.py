@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict
 from ecpo_ray.digests import digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import parse_record, read_bytes
-from ecpo_ray.reports.writing import write_whole
+from ecpo_ray.versions import require_known
+from ecpo_ray.writing import write_whole
 
 VERSION = 1
 
@@ -61,9 +62,7 @@ def read_rows(path: Path, kind: type[Kind]) -> list[Kind]:
     except (pa.ArrowException, OSError):
         raise InputError("this is no whole Parquet file; is it the right one?", path) from None
     version = (table.schema.metadata or {}).get(b"version", b"1")
-    if version.isdigit() and int(version) > VERSION:
-        problem = f"the file has format {int(version)}, but this release reads up to {VERSION}"
-        raise InputError(f"{problem}; upgrade ecpo-ray", path)
+    require_known(int(version) if version.isdigit() else VERSION, VERSION, "file", path)
     rows: dict[tuple[str, str, int], Kind] = {}
     for number, values in enumerate(table.to_pylist(), start=1):
         given = {name: value for name, value in values.items() if value is not None}

@@ -17,15 +17,15 @@ from scipy.special import expit
 
 from ecpo_ray.digests import digest
 from ecpo_ray.errors import InputError
-from ecpo_ray.files import read_bytes, write_json_lines
+from ecpo_ray.files import read_bytes
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.policy.chat import Chat
 from ecpo_ray.policy.reward_model import Target, as_sample
 from ecpo_ray.policy.settings import ModelSettings
 from ecpo_ray.policy.stored_scorer import RECORD, Lesson, Reads, ScorerRecord, Validation
 from ecpo_ray.reports.discrimination import Ranked, brier
-from ecpo_ray.reports.writing import write_whole
 from ecpo_ray.runs.recipe import Recipe
+from ecpo_ray.writing import write_json_lines, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +56,7 @@ class Fitting:
         self.recipe, self.model, self._reads, self._out = recipe, model, reads, out
         chat, sft, learner = Chat(model), recipe.sft, recipe.learner
         self._train, self.dev = ([self._target(chat, one) for one in own] for own in (train, dev))
-        by_epochs = math.ceil(sft.epochs * len(train) / sft.batch_size)
-        self.steps = by_epochs if sft.steps is None else sft.steps
+        self.steps = sft.steps_over(len(train))
         if not self.steps:
             raise InputError("a reward model needs a step or more; raise this", field="sft.steps")
         how = learner.optimizer, learner.weight_decay, learner.max_grad_norm, recipe.seed, reads

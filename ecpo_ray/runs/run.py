@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ecpo_ray.errors import RunError
-from ecpo_ray.files import write_json_lines
 from ecpo_ray.policy.adapters import Adapter
 from ecpo_ray.reports.progress import stage_progress
 from ecpo_ray.rl.stream import Drop, Position
@@ -27,6 +26,7 @@ from ecpo_ray.runs.sinks import Sinks
 from ecpo_ray.runs.stopping import Stop
 from ecpo_ray.runs.summary import Summary
 from ecpo_ray.tasks.protocol import Prediction
+from ecpo_ray.writing import write_json_lines
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +125,8 @@ class Run:
     def log_dev(self, metrics: Mapping[str, float], adapter: Adapter) -> None:
         """Keep the RL step that does best on dev; of equals, the earliest."""
         progress, name = self.progress, self.job.task.selection_metric
+        if name not in metrics:
+            raise RunError(f"the task's selection_metric is {name!r}, which its evaluate lacks")
         self._sinks.log("dev", progress.step, metrics)
         log.info("dev at step %d: %s %.3f", progress.step, name, metrics[name])
         progress.evaluated = progress.step
@@ -181,14 +183,15 @@ class Run:
     def finish(self, policies: Mapping[str, Sequence[Prediction]], shared_prompt: bool) -> Summary:
         """Score the policies' test predictions beside the task's baselines. The last one ships."""
         job, progress, task = self.job, self.progress, self.job.task
-        methods = {**policies, **task.baselines("test")}
+        methods = {**policies, **task.baselines("test")} if policies else {}
         test = {name: dict(task.evaluate("test", lines)) for name, lines in methods.items()}
         for name, lines in methods.items():
             write_json_lines(self.folder.predictions / f"test-{name.lower()}.jsonl", lines)
 
-        shipped = list(policies)[-1]
+        shipped = next(reversed(list(policies)), None)
         selected = progress.best.step if progress.best else 0
-        self._sinks.log("test", selected, test[shipped])
+        if shipped:
+            self._sinks.log("test", selected, test[shipped])
         dev = {SFT: progress.start_score, job.method: progress.best and progress.best.score}
         self.lap("test")
         summary = Summary(
@@ -205,7 +208,7 @@ class Run:
             dev={name: score for name, score in dev.items() if score is not None},
             test=test,
             seconds={name: round(seconds, 1) for name, seconds in progress.seconds.items()},
-            showcase=task.showcase(policies[shipped]),
+            showcase=task.showcase(policies[shipped]) if shipped else "",
         )
         if summary.dev.get(job.method, float("inf")) < summary.dev[SFT]:
             start = self.folder.shown(self.folder.sft_adapter)

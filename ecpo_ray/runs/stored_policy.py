@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from ecpo_ray.errors import InputError
-from ecpo_ray.files import read_text
 from ecpo_ray.policy.adapters import WEIGHTS_FILE, Adapter
+from ecpo_ray.runs.fitted import restore_fitted
 from ecpo_ray.runs.folder import RunFolder
 from ecpo_ray.runs.recipe import Recipe
 from ecpo_ray.runs.recipe_files import load_recipe
@@ -63,5 +63,5 @@ def by_policy(
 
 
 def _chooser(folder: RunFolder, task: Task[Any]) -> Chooser:
-    task.restore(read_text(folder.reward_model))
+    restore_fitted(task, folder)
     return task.chooser()

@@ -1,14 +1,17 @@
 """summary.json: what a finished run found."""
 
-from typing import Literal
+from typing import Annotated
 
 from pydantic import BaseModel
 
 from ecpo_ray.reports.tables import metrics_table
+from ecpo_ray.versions import at_most
+
+_NOT_TESTED = "The test split was not scored. The same command with eval.test=true does that."
 
 
 class Summary(BaseModel):
-    version: Literal[1] = 1
+    version: Annotated[int, at_most(1, "summary")] = 1
     provenance: str
     examples: dict[str, int]
     trimmed: int
@@ -26,15 +29,15 @@ class Summary(BaseModel):
     dev: dict[str, float]
     """That metric, for the start of RL and for the selected adapter."""
     test: dict[str, dict[str, float]]
-    """By method."""
+    """By method. Empty while `eval.test` is off."""
     seconds: dict[str, float]
     showcase: str
 
     def __str__(self) -> str:
         dev = ", ".join(f"{method} {score:.3f}" for method, score in self.dev.items())
+        heading = f"Held-out results on {self.examples['test']} test examples"
         lines = [
-            f"Held-out results on {self.examples['test']} test examples",
-            metrics_table(self.test),
+            f"{heading}\n{metrics_table(self.test)}" if self.test else _NOT_TESTED,
             "",
             f"{self.selection_metric} on dev: {dev}.",
         ]

@@ -87,7 +87,8 @@ class Task(ABC, Generic[Context]):
     reward_weights: Mapping[str, float]
     """The signed weight of every component that the verifier and the scorer return."""
     data_digest: str
-    """Changes when the data does, so that a run cannot resume on other examples."""
+    """Changes when the data does, so that a run cannot resume on other examples.
+    If it is not set, it is a hash of all the files in the data's folder."""
     provenance: str = ""
     """What a reader of the results should know about the data."""
 

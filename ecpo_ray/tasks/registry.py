@@ -1,8 +1,12 @@
 """Finds a task's class by the name in a recipe."""
 
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from ecpo_ray.data_folders import digest_files
+from ecpo_ray.errors import InputError
+from ecpo_ray.settings import Settings
 from ecpo_ray.tasks.protocol import Task
 
 SHIPPED = {
@@ -23,4 +27,16 @@ def task_class(name: str) -> type[Task[Any]]:
         ) from error
     if not (isinstance(found, type) and issubclass(found, Task)):
         raise ValueError(f"{name} is not a subclass of ecpo_ray.Task")
+    if missing := ", ".join(sorted(found.__abstractmethods__)):
+        raise ValueError(f"{name} lacks {missing}; define them")
     return found
+
+
+def open_task(kind: type[Task[Any]], settings: Settings, data: Path) -> Task[Any]:
+    task = kind(settings, data)
+    for attribute in ("selection_metric", "reward_weights"):
+        if not hasattr(task, attribute):
+            raise InputError(f"{kind.__name__} has no {attribute}; set it", field="task.name")
+    if not hasattr(task, "data_digest"):
+        task.data_digest = digest_files(data, filter(Path.is_file, data.rglob("*")))
+    return task

@@ -11,6 +11,7 @@ from ecpo_ray.runs.run import Run
 from tests.actors.faulty import DeafGenerator, RankWithOneNan
 from tests.actors.runs import assert_all_cpus_are_free
 from tests.models import save_classifier
+from tests.reports.studies import ecpo
 
 pytestmark = pytest.mark.slow
 
@@ -55,6 +56,17 @@ def test_a_run_that_is_ended_early_still_ships_what_rl_learnt(train, tmp_path, m
     ended = train(tmp_path, "eval.every=50", "rl.steps=2")
     assert ended.summary.selected_step == 2
     assert Adapter.read(ended.folder.adapter) != Adapter.read(ended.folder.sft_adapter)
+
+
+def test_the_test_split_can_wait_until_the_tuning_is_done(train, tmp_path):
+    tuned = train(tmp_path, "eval.test=false")
+    assert tuned.summary.dev["RL"] == 1
+    assert tuned.summary.test == {}
+    assert not tuned.folder.predictions.exists()
+    assert "no test predictions yet" in ecpo("compare", tuned.folder.path, status=2)
+    scored = train(tmp_path)
+    assert scored.summary.test == {"SFT": {"accuracy": 0.0}, "RL": {"accuracy": 1.0}}
+    assert scored.rl == tuned.rl
 
 
 def test_two_generators_stream_within_the_bound_with_retries_and_a_classifier(

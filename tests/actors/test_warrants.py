@@ -126,3 +126,4 @@ def test_rl_runs_on_warrant_rm_alone(folder, warrant_rm):
     assert Adapter.read(run.folder.adapter) != Adapter.read(run.folder.sft_adapter)
     ecpo("report", folder / "run", "--out", folder / "report.html")
     assert "Enter if open." in (folder / "report.html").read_text()
+    assert "is the training verifier of run" in (folder / "report.html").read_text()

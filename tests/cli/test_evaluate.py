@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from ecpo_ray.cli.main import main
-from ecpo_ray.files import write_json_lines
 from ecpo_ray.tasks.ranking.metrics import METRICS
+from ecpo_ray.writing import write_json_lines
 
 TRIGGER = {"doc_id": "d", "span": [4, 12]}
 AGENT = {"doc_id": "d", "span": "0-3", "role": "Agent"}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ecpo_ray.files import write_json_lines
 from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.writing import write_json_lines
 from tests.handwritten import handwritten, save
 from tests.reports.studies import answers, ecpo, finished_run, predictions, raids
 

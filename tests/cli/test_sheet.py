@@ -10,12 +10,12 @@ from random import Random
 
 import pytest
 
-from ecpo_ray.files import write_json_lines
 from ecpo_ray.tasks.ranking.dataset import load_dataset
 from ecpo_ray.tasks.ranking.rankers import RANKERS, reward_model_for
 from ecpo_ray.tasks.ranking.report.blinding import stratified
 from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
 from ecpo_ray.tasks.ranking.task import RankingSettings
+from ecpo_ray.writing import write_json_lines
 from tests.handwritten import contents
 from tests.reports.studies import ecpo, predictions, raids
 from tests.tasks.ranking.worked import TRIO

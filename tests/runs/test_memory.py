@@ -33,6 +33,11 @@ def recipe(tmp_path):
     return lambda *keys, name="qwen3-8b": load_recipe(name, [f"model.name={tmp_path}", *keys])[0]
 
 
+def smallest_card(found):
+    cards, colocated = found.cards, found.recipe.generators.colocate
+    return cards.colocated if colocated else max(cards.learner, cards.generator)
+
+
 @pytest.fixture
 def estimate(recipe):
     def of(*keys, **choice):
@@ -52,12 +57,12 @@ def test_qwen3_8bs_weights_and_cache(estimate):
 
 @pytest.mark.parametrize("name", ["qwen3-8b", "qwen3-8b-1gpu", "qwen3-8b-16gpu"])
 def test_the_gpu_recipes_fit_80_gb(estimate, name):
-    assert estimate(name=name).smallest_card < CARD
+    assert smallest_card(estimate(name=name)) < CARD
 
 
 def test_without_checkpointing_the_papers_recipe_does_not_fit_and_the_text_warns(estimate):
     plain = estimate("learner.gradient_checkpointing=false")
-    assert plain.smallest_card > CARD
+    assert smallest_card(plain) > CARD
     assert f"checkpointing, activations take {plain.learner.activations / GIB:.1f}" in str(
         estimate()
     )
@@ -89,7 +94,7 @@ def test_splitting_divides_the_weights_and_at_most_each_key_value_head(estimate,
 
 def test_on_cpu_no_gpu_is_named(estimate):
     found = estimate("device=cpu", "generators.backend=transformers")
-    assert found.smallest_card is None
+    assert found.cards is None
     assert "estimated" in str(found)
     assert "GPU" not in str(found)
 

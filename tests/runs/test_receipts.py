@@ -1,8 +1,9 @@
 import pytest
 
 import ecpo_ray
+from ecpo_ray.digests import file_digest
 from ecpo_ray.errors import InputError
-from ecpo_ray.runs.receipts import Receipt, file_digest
+from ecpo_ray.runs.receipts import Receipt
 
 # FIPS 180-2, appendix B.1.
 ABC = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"

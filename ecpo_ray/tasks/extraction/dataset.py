@@ -19,11 +19,12 @@ from ecpo_ray.data_folders import (
     writing_dataset,
 )
 from ecpo_ray.errors import InputError
-from ecpo_ray.files import read_record, read_records, write_json_lines
+from ecpo_ray.files import read_record, read_records
 from ecpo_ray.tasks.extraction.lines import line_of, window_of
 from ecpo_ray.tasks.extraction.schemas import Ontology, SchemaRecord, ontologies
 from ecpo_ray.tasks.extraction.window import Window
 from ecpo_ray.versions import at_most
+from ecpo_ray.writing import write_json_lines
 
 SCHEMAS = "schemas.jsonl"
 FORMAT_VERSION = 1

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel
 
@@ -10,10 +10,11 @@ from ecpo_ray.corpora.tokens import text_mark
 from ecpo_ray.tasks.extraction.dataset import Dataset
 from ecpo_ray.tasks.extraction.schemas import SchemaRecord
 from ecpo_ray.tasks.extraction.window import Window
+from ecpo_ray.versions import at_most
 
 
 class Knowledge(BaseModel):
-    version: Literal[1] = 1
+    version: Annotated[int, at_most(1, "run")] = 1
     corpora: list[str]
     schemas: list[SchemaRecord]
     longest_window: int

@@ -27,6 +27,7 @@ class ExtractionView(PooledView):
     noun = "window"
     headline = ("tc", "ac", MEAN)
     default_verifiers = (_JUDGE,)
+    has_judges = False
     notes = ("F1 is from 0 to 100, and errors are counted per 100 windows.",)
     flags = tuple(_FLAGS.values())
     meanings: ClassVar[Mapping[str, str]] = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from pathlib import Path
 
 from ecpo_ray.data_folders import SPLITS, digest_files, locate
@@ -21,9 +20,8 @@ from ecpo_ray.tasks.ranking.records import (
     TrajectoryRecord,
     WindowRecord,
 )
+from ecpo_ray.tasks.ranking.values import as_number
 from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Span, Trajectory, Window
-
-SECONDS_A_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -243,14 +241,13 @@ def _trajectory(line: _Line, records: Sequence[EventRecord], window: Window) -> 
 
 
 def _event(line: _Line, field: str, record: EventRecord, window: Window) -> Event:
-    time = record.time
     return Event(
         record.event_id,
         etype=record.etype_raw or "/".join(record.skeleton_hits),
         stages=tuple(dict.fromkeys(record.skeleton_hits)),
         trigger=line.span(f"{field}.trigger", record.trigger, window),
         arguments=line.arguments(field, record.arguments, window),
-        time=time.timestamp() / SECONDS_A_DAY if isinstance(time, datetime) else time,
+        time=as_number(record.time),
     )
 
 

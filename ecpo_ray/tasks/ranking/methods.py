@@ -1,20 +1,19 @@
 """Ranking a split by the name of a method that needs no policy."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from ecpo_ray.tasks.protocol import Prediction
-from ecpo_ray.tasks.ranking.dataset import load_dataset
+from ecpo_ray.tasks.ranking.dataset import RankingData
 from ecpo_ray.tasks.ranking.hotpot import rankers as hotpot
 from ecpo_ray.tasks.ranking.rankers import ranker_named, reward_model_for
 from ecpo_ray.tasks.ranking.task import RankingSettings
 
 
-def by_method(method: str, data: Path, split: str, seed: int) -> Sequence[Prediction]:
+def by_method(method: str, data: RankingData, split: str, seed: int) -> Sequence[Prediction]:
     if method in hotpot.RANKERS:
-        return hotpot.rank_split(method, load_dataset(data), split)
+        return hotpot.rank_split(method, data, split)
     ranker = ranker_named(method)
-    dataset, settings = load_dataset(data), RankingSettings()
-    windows = dataset.split(split)
-    model = reward_model_for(dataset, settings.reward_model, seed)
+    settings = RankingSettings()
+    windows = data.split(split)
+    model = reward_model_for(data, settings.reward_model, seed)
     return [ranker(window, model, settings.verifier) for window in windows]

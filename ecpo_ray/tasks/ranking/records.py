@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     RootModel,
@@ -15,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from ecpo_ray import limits
 from ecpo_ray.tasks.ranking.values import Id, Offsets, OptionalId, Time
 from ecpo_ray.tasks.ranking.window import Skeleton, Step
 
@@ -35,6 +37,17 @@ def _distinct(items: Items) -> Items:
 DistinctIds = Annotated[
     list[Id], AfterValidator(_distinct), Field(json_schema_extra={"uniqueItems": True})
 ]
+
+
+def _at_most(limit: int, things: str) -> BeforeValidator:
+    """Before the items are validated, which is what takes the time."""
+
+    def counted(items: object) -> object:
+        if isinstance(items, list) and len(items) > limit:
+            raise ValueError(limits.excess(len(items), limit, things))
+        return items
+
+    return BeforeValidator(counted)
 
 
 class Record(BaseModel):
@@ -90,7 +103,7 @@ class SkeletonRecord(Record):
 
     skeleton_id: Id
     intent_id: Id
-    steps: list[StepRecord] = Field(min_length=1)
+    steps: Annotated[list[StepRecord], _at_most(limits.STEPS, "steps")] = Field(min_length=1)
     precedence: list[tuple[Id, Id]] = Field(default_factory=list)
     """Pairs of step ids: the first should happen before the second."""
 
@@ -137,7 +150,9 @@ class WindowRecord(Record):
     """If given, it must be the skeleton's."""
     skeleton_id: Id
     doc_ids: DistinctIds = Field(min_length=1)
-    candidate_ids: DistinctIds = Field(min_length=1)
+    candidate_ids: Annotated[DistinctIds, _at_most(limits.ROSTER, "candidates")] = Field(
+        min_length=1
+    )
     """The roster."""
     group_id: OptionalId = None
     """The cluster that resampling keeps together. If absent, the window is its own."""
@@ -154,6 +169,9 @@ class ArgumentRecord(SpanRecord):
     """A candidate's id where the argument is that candidate."""
 
 
+_Arguments = Annotated[list[ArgumentRecord], _at_most(limits.ARGUMENTS_AN_EVENT, "arguments")]
+
+
 class EventRecord(Record):
     event_id: Id
     etype_raw: OptionalId = None
@@ -165,7 +183,7 @@ class EventRecord(Record):
     order_index: float | None = None
     """It orders a trajectory otherwise, and on ties. File order comes last."""
     trigger: SpanRecord
-    arguments: list[ArgumentRecord] = Field(default_factory=list)
+    arguments: _Arguments = Field(default_factory=list)
 
 
 class TrajectoryRecord(Record):
@@ -173,7 +191,7 @@ class TrajectoryRecord(Record):
 
     window_id: Id
     candidate_id: Id
-    events: list[EventRecord]
+    events: Annotated[list[EventRecord], _at_most(limits.EVENTS_A_CANDIDATE, "events")]
 
     @field_validator("events")
     @classmethod
@@ -192,7 +210,7 @@ class LabelRecord(Record):
 class AuditStepRecord(Record):
     step_id: Id
     trigger: SpanRecord
-    arguments: list[ArgumentRecord] = Field(default_factory=list)
+    arguments: _Arguments = Field(default_factory=list)
 
 
 class AuditRecord(Record):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import fsum
 from random import Random
-from typing import Literal, Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,7 @@ from ecpo_ray.tasks.ranking.reward_corpus import (
     describe_roster,
 )
 from ecpo_ray.tasks.ranking.window import Window
+from ecpo_ray.versions import at_most
 
 Array = NDArray[np.float64]
 
@@ -87,7 +88,7 @@ class Term(_Stored):
 
 
 class RewardModel(_Stored):
-    version: Literal[1] = 1
+    version: Annotated[int, at_most(1, "reward model")] = 1
     aligner: AlignerSettings
     argument_features: bool = True
     graph_encoder: GraphEncoder | None = None

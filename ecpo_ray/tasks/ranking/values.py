@@ -13,6 +13,7 @@ _SPAN_TEXT = re.compile(r"\s*([0-9]{1,18})\s*-\s*([0-9]{1,18})\s*")
 _NUMBER_TEXT = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _COMPACT_DATE = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
 _YEAR = re.compile(r"(?<![0-9])[0-9]{4}")
+_SECONDS_A_DAY = 86_400
 _DATE_FIX = "write it as YYYY-MM-DD"
 
 
@@ -53,6 +54,11 @@ def parse_time(value: object) -> float | datetime | None:
         if math.isfinite(number):
             return number
     raise ValueError(f"expected a date, a finite number or null, but it is {value!r:.60}")
+
+
+def as_number(time: float | datetime | None) -> float | None:
+    """A date becomes days since 1970."""
+    return time.timestamp() / _SECONDS_A_DAY if isinstance(time, datetime) else time
 
 
 def _parse_date(text: str) -> datetime:

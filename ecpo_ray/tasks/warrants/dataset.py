@@ -18,9 +18,10 @@ from ecpo_ray.data_folders import (
     writing_dataset,
 )
 from ecpo_ray.errors import InputError
-from ecpo_ray.files import read_record, read_records, write_json_lines
+from ecpo_ray.files import read_record, read_records
 from ecpo_ray.tasks.warrants.cases import Case
 from ecpo_ray.versions import at_most
+from ecpo_ray.writing import write_json_lines
 
 FORMAT_VERSION = 1
 

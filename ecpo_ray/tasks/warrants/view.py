@@ -59,6 +59,11 @@ class WarrantView(PooledView):
         self.clusters = {case.id: case.group for case in self._cases}
         self.parts = {case.id: case.track for case in self._cases}
 
+    @classmethod
+    def trained_by(cls, run: Mapping[str, Any]) -> str:
+        """Whatever the reward was, it chose the adapter on dev."""
+        return _JUDGE
+
     def verifier_settings(self, verifier: str) -> JsonValue:
         if verifier != _JUDGE:
             raise InputError("warrants have one verifier; leave out --verifier")

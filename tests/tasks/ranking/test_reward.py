@@ -17,16 +17,19 @@ def reward(written, of=TRIO, **changes):
 
 
 def test_a_worked_output():
-    assert astuple(reward(trio_answer())) == (("a", "b", "c"), 2.5 / 3, 2 / 3, 0, 0, True, 1)
+    prefix, certified, *terms = astuple(reward(trio_answer()))
+    assert (prefix, certified) == (("a", "b", "c"), (True, True, False))
+    assert terms == [2.5 / 3, 2 / 3, 0, 0, True, 1]
 
 
 @pytest.mark.parametrize("written", [None, {}, trio_answer() | {"topk": [*"xab"]}])
 def test_no_prefix_earns_nothing_and_pays_both_penalties(written):
-    assert astuple(reward(written)) == ((), 0, 0, 1, 3, False, 0)
+    assert astuple(reward(written)) == ((), (), 0, 0, 1, 3, False, 0)
 
 
 def test_a_short_list_earns_for_its_positions_and_pays_for_the_rest():
-    assert astuple(reward(answer(TRIO, a=[A1, A2]))) == (("a",), 1 / 3, 1 / 3, 0, 2, False, 1 / 3)
+    earned = reward(answer(TRIO, a=[A1, A2]))
+    assert astuple(earned) == (("a",), (True,), 1 / 3, 1 / 3, 0, 2, False, 1 / 3)
 
 
 @pytest.mark.parametrize(("topk", "missing"), [("aab", 2), ("abx", 1), ("abca", 0), ("ab", 1)])
@@ -36,7 +39,7 @@ def test_going_past_the_prefix_or_having_spare_certificates_is_invalid(topk, mis
 
 
 def test_missing_certificates_are_not_penalised():
-    assert astuple(reward({"topk": [*"abc"]}))[1:] == (0, 0, 0, 0, False, 0)
+    assert astuple(reward({"topk": [*"abc"]}))[2:] == (0, 0, 0, 0, False, 0)
 
 
 def test_bundles_past_the_prefix_take_no_part():

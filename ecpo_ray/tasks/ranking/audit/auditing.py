@@ -8,7 +8,8 @@ from functools import partial
 from pydantic import JsonValue
 
 from ecpo_ray.data_folders import locate
-from ecpo_ray.runs.receipts import Receipt, file_digest
+from ecpo_ray.digests import file_digest
+from ecpo_ray.runs.receipts import Receipt
 from ecpo_ray.tasks.ranking import layout
 from ecpo_ray.tasks.ranking.audit.alterations import ALTERATIONS, altered
 from ecpo_ray.tasks.ranking.audit.cases import Case, Rows, Setup

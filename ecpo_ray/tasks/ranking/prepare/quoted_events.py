@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
@@ -15,9 +14,8 @@ from ecpo_ray.corpora.model import Document, EventMention, Mention, Participant
 from ecpo_ray.corpora.tokens import Finder, squeeze, tokenise
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_records
-from ecpo_ray.tasks.ranking.dataset import SECONDS_A_DAY
 from ecpo_ray.tasks.ranking.records import Record
-from ecpo_ray.tasks.ranking.values import Id, Time
+from ecpo_ray.tasks.ranking.values import Id, Time, as_number
 
 _SENTENCE_END = re.compile(r"[.!?]\s|\u3002|\n\s*\n")
 
@@ -140,6 +138,4 @@ def _event(record: _EventLine, text: _Text, path: Path, line: int) -> EventMenti
         for role in sorted(record.arguments)
         for quote in record.arguments[role]
     )
-    time = record.time
-    days = time.timestamp() / SECONDS_A_DAY if isinstance(time, datetime) else time
-    return EventMention(record.type, trigger, tuple(participants), days)
+    return EventMention(record.type, trigger, tuple(participants), as_number(record.time))

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ecpo_ray import limits
 from ecpo_ray.data_folders import SPLITS, write_json, write_lines, writing_dataset
-from ecpo_ray.files import write_json_lines
+from ecpo_ray.errors import InputError
 from ecpo_ray.tasks.ranking import layout
 from ecpo_ray.tasks.ranking.layout import ROLE_MAP, STAGE_MAP
 from ecpo_ray.tasks.ranking.manifest import Manifest
 from ecpo_ray.tasks.ranking.prepare.maps import Maps
 from ecpo_ray.tasks.ranking.prepare.windows import LabelledWindow
-from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Span
+from ecpo_ray.tasks.ranking.window import Argument, Event, Skeleton, Span, Window
+from ecpo_ray.writing import write_json_lines
 
 Json = dict[str, Any]
 
@@ -23,12 +25,28 @@ def write_dataset(
     manifest: Manifest,
     write_more: Callable[[Path], None] = lambda folder: None,
 ) -> None:
+    for item in windows:
+        _require_within_limits(item.window)
     with writing_dataset(out, manifest.model_dump(), keystone=layout.WINDOWS) as folder:
         _write_records(folder, windows)
         _write_splits(folder, windows)
         write_json(folder / STAGE_MAP, maps.stages)
         write_json(folder / ROLE_MAP, maps.roles)
         write_more(folder)
+
+
+def _require_within_limits(window: Window) -> None:
+    """Or the data set could not be read back."""
+    trajectories = window.trajectories.values()
+    arguments = (len(event.arguments) for events in trajectories for event in events)
+    for count, limit, things in (
+        (len(trajectories), limits.ROSTER, "candidates"),
+        (max(map(len, trajectories)), limits.EVENTS_A_CANDIDATE, "events of one candidate"),
+        (max(arguments, default=0), limits.ARGUMENTS_AN_EVENT, "arguments of one event"),
+    ):
+        if count > limit:
+            problem = limits.excess(count, limit, things)
+            raise InputError(f"in window {window.window_id!r} {problem}")
 
 
 def _write_records(folder: Path, windows: Sequence[LabelledWindow]) -> None:

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
+from ecpo_ray.digests import file_digest
 from ecpo_ray.errors import InputError
 from ecpo_ray.files import read_record
 from ecpo_ray.reports.agreement import krippendorff_alpha
@@ -15,7 +16,7 @@ from ecpo_ray.reports.bootstrap import CONFIDENCE, Resampling
 from ecpo_ray.reports.comparison import Comparison, Table, resampling_note
 from ecpo_ray.reports.estimates import estimate
 from ecpo_ray.reports.tables import text_table
-from ecpo_ray.runs.receipts import Receipt, file_digest
+from ecpo_ray.runs.receipts import Receipt
 from ecpo_ray.tasks.ranking.metrics import rank_blind_metrics
 from ecpo_ray.tasks.ranking.report.judgments import AMBIGUOUS, QUESTIONS, Judgments, read_judgments
 from ecpo_ray.tasks.ranking.report.sheet_key import Key, KeyedBundle, KeyedSet

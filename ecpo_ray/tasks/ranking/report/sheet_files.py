@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.reports.spreadsheets import sheet_bytes
-from ecpo_ray.reports.writing import require_local, write_whole
 from ecpo_ray.tasks.ranking.report.blinding import Sheets
 from ecpo_ray.tasks.ranking.report.instructions import INSTRUCTIONS
 from ecpo_ray.tasks.ranking.report.sheet_key import Key
+from ecpo_ray.writing import require_local, write_whole
 
 
 def require_free(out: Path, key_file: Path) -> None:

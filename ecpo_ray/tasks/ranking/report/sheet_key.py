@@ -1,8 +1,11 @@
 """The key of a blinded audit: all that its sheets leave out."""
 
-from pydantic import BaseModel, Field, field_validator
+from typing import Annotated
+
+from pydantic import BaseModel, Field
 
 from ecpo_ray.runs.receipts import Receipt
+from ecpo_ray.versions import at_most
 
 VERSION = 1
 
@@ -31,7 +34,7 @@ class KeyedSet(BaseModel):
 
 
 class Key(BaseModel):
-    version: int = VERSION
+    version: Annotated[int, at_most(VERSION, "key")] = VERSION
     split: str
     provenance: str
     clusters: dict[str, str]
@@ -40,10 +43,3 @@ class Key(BaseModel):
     """The windows of the second auditor."""
     sets: list[KeyedSet] = Field(min_length=1)
     receipt: Receipt
-
-    @field_validator("version")
-    @classmethod
-    def _is_known(cls, version: int) -> int:
-        if version > VERSION:
-            raise ValueError(f"a newer release wrote this key, in format {version}; upgrade")
-        return version

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from ecpo_ray.errors import InputError
 from ecpo_ray.extractor.stored import StoredExtractor
-from ecpo_ray.files import read_record, write_json_lines
+from ecpo_ray.files import read_record
 from ecpo_ray.tasks.ranking import layout
 from ecpo_ray.tasks.ranking.calibration import Calibration, best_limits
 from ecpo_ray.tasks.ranking.dataset import RankingData
@@ -18,6 +18,7 @@ from ecpo_ray.tasks.ranking.prepare.preset import read_maps
 from ecpo_ray.tasks.ranking.verifier_c.rereading import Rereader
 from ecpo_ray.tasks.ranking.verifier_c.scoring import VerifierCSettings
 from ecpo_ray.tasks.ranking.window import Window
+from ecpo_ray.writing import write_json_lines
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,17 @@
+"""The sizes past which input is refused. docs/data.md states them."""
+
+FILE_BYTES = 2 << 30
+"""After any gzip is unpacked."""
+RECORD_CHARACTERS = 32 << 20
+"""A line of JSON, or an item of a file that is one array."""
+NESTING = 100
+RECIPE_KEYS = 10_000
+
+ROSTER = 1000
+EVENTS_A_CANDIDATE = 1000
+ARGUMENTS_AN_EVENT = 200
+STEPS = 32
+
+
+def excess(count: int, limit: int, things: str) -> str:
+    return f"there are {count:,} {things}, and the limit is {limit:,}; use fewer"

@@ -1,0 +1,70 @@
+"""ECPO's prompts and reward, for a trainer other than this one."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ecpo_ray.errors import InputError
+from ecpo_ray.files import parse_record
+from ecpo_ray.rl.advantages import weighted_sum
+from ecpo_ray.runs.fetching import fetched
+from ecpo_ray.runs.recipe import DEFAULT_SEED
+from ecpo_ray.seeds import derive_seed
+from ecpo_ray.tasks.protocol import Problem
+from ecpo_ray.tasks.ranking.prompts.deal import Deal
+from ecpo_ray.tasks.ranking.task import RankingSettings, RankingTask
+
+Completion = str | Sequence[Mapping[str, str]]
+"""Text, or chat messages of which the last is the answer."""
+
+
+class RankingReward:
+    """Call it as TRL calls a reward function. `settings` are the keys under a recipe's `task`."""
+
+    def __init__(self, data: str | Path, *, seed: int = DEFAULT_SEED, **settings: Any) -> None:
+        for key in settings.keys() & {"constrained", "synthetic"}:
+            raise InputError("only `ecpo train` can use this; leave it out", field=key)
+        parsed = parse_record(settings, RankingSettings, Path("RankingReward"), line=0)
+        with fetched(data) as folder:
+            self._task = RankingTask(parsed, folder)
+        self._task.fit(seed)
+        self._seed, self._verify, self._score = seed, self._task.verifier(), self._task.scorer()
+        self._windows = frozenset(self._task.examples("all"))
+
+    def rows(self, split: str) -> list[dict[str, Any]]:
+        """A window each: its `window_id`, the `prompt`, and the `completion` that SFT teaches."""
+        rows = []
+        for window_id in self._task.examples(split):
+            problem = self._problem(window_id)
+            (prompt,), answer = problem.prompts, self._task.demonstration(problem)
+            turns = {"system": prompt.system, "user": prompt.user, "assistant": answer}
+            *asked, taught = ({"role": role, "content": text} for role, text in turns.items())
+            rows.append({"window_id": window_id, "prompt": asked, "completion": [taught]})
+        return rows
+
+    def __call__(
+        self, completions: Sequence[Completion], window_id: Sequence[str], **_: object
+    ) -> list[float]:
+        """ECPO eq. 16 without its KL term. The completions of one window are a group."""
+        groups = defaultdict(list)
+        for n, (name, completion) in enumerate(zip(window_id, completions, strict=True)):
+            text = completion if isinstance(completion, str) else completion[-1]["content"]
+            groups[name].append((n, text))
+        rewards_N = np.zeros(len(completions))
+        for name, members in groups.items():
+            places, texts = zip(*members, strict=True)
+            dealt = self._problem(name).context
+            verdict = self._verify(dealt, texts)
+            parts = {**verdict.rewards, **self._score(dealt, texts, verdict)}
+            components = {part: np.array(values, np.float64) for part, values in parts.items()}
+            rewards_N[list(places)] = weighted_sum(components, self._task.reward_weights)
+        return [float(reward) for reward in rewards_N]
+
+    def _problem(self, window_id: str) -> Problem[Deal]:
+        if window_id not in self._windows:
+            raise InputError(f"the data set has no window {window_id!r}", field="window_id")
+        seed = derive_seed(self._seed, window_id)
+        return self._task.problem(window_id, seed, members=1, fits=lambda prompt: True)
