@@ -1,0 +1,89 @@
+"""A task of your own: answer from a few lines of text, and cite the line that says so."""
+
+import json
+import random
+import re
+
+from ecpo_ray import Problem, Prompt, Settings, Task, Verdict
+
+PEOPLE = ["Ana", "Bo", "Cy", "Dev", "Eli", "Fay"]
+THINGS = ["key", "map", "lamp", "rope", "coin", "book"]
+SIZES = {"train": 1000, "dev": 50, "test": 50}
+
+
+class LookupSettings(Settings):
+    """The keys under `task` in the recipe."""
+
+    evidence_weight: float = 1.0
+
+
+def check(example, answer):
+    """Whether the name is right, and whether the cited line bears it out."""
+    parts = re.fullmatch(r"(\w+) (\d{1,3})", answer)
+    if parts is None:
+        return {"valid": False, "correct": False, "supported": False}
+    cited = dict(enumerate(example["lines"], start=1)).get(int(parts[2]))
+    return {
+        "valid": True,
+        "correct": parts[1] == example["owner"],
+        "supported": cited == f"{parts[1]} has the {example['thing']}",
+    }
+
+
+def verify(example, answers):
+    """Runs on the verifier actors, for one group. It must accept any text."""
+    checks = [check(example, answer) for answer in answers]
+    rewards = {name: [float(one[name]) for one in checks] for name in ("correct", "supported")}
+    return Verdict(rewards, valid=[one["valid"] for one in checks])
+
+
+class Lookup(Task):
+    settings_class = LookupSettings
+    selection_metric = "supported"
+
+    def __init__(self, settings, data):
+        self.reward_weights = {"correct": 1.0, "supported": settings.evidence_weight}
+        self.splits = {split: json.loads((data / f"{split}.json").read_bytes()) for split in SIZES}
+        self.by_id = {one["id"]: one for split in self.splits.values() for one in split}
+
+    @classmethod
+    def write_synthetic_data(cls, settings, folder):
+        """For a recipe that names no `data`."""
+        rng = random.Random(0)
+
+        def example(name):
+            pairs = list(zip(rng.sample(PEOPLE, 3), rng.sample(THINGS, 3), strict=True))
+            owner, thing = rng.choice(pairs)
+            lines = [f"{person} has the {own}" for person, own in pairs]
+            return {"id": name, "lines": lines, "thing": thing, "owner": owner}
+
+        folder.mkdir()
+        for split, size in SIZES.items():
+            examples = [example(f"{split}{n}") for n in range(size)]
+            (folder / f"{split}.json").write_text(json.dumps(examples))
+
+    def examples(self, split):
+        return [one["id"] for one in self.splits[split]]
+
+    def problem(self, example_id, seed, members, fits):
+        example = self.by_id[example_id]
+        lines = [f"{n} {line}" for n, line in enumerate(example["lines"], start=1)]
+        prompt = Prompt(
+            system="Answer with a name, a space and the number of the line that shows it.",
+            user="\n".join([*lines, f"Who has the {example['thing']}"]),
+        )
+        return Problem([prompt], context=example)
+
+    def demonstration(self, problem):
+        owner, thing, lines = (problem.context[key] for key in ("owner", "thing", "lines"))
+        return f"{owner} {lines.index(f'{owner} has the {thing}') + 1}"
+
+    def verifier(self):
+        return verify
+
+    def prediction(self, problem, answer):
+        return {"id": problem.context["id"], "answer": answer}
+
+    def evaluate(self, split, predictions):
+        checks = [check(self.by_id[line["id"]], line["answer"]) for line in predictions]
+        return {name: sum(one[name] for one in checks) / len(checks) for name in checks[0]}

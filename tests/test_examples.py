@@ -1,0 +1,92 @@
+"""The examples, as their docs say to run them."""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ecpo_ray import Task
+from ecpo_ray.runs.recipe_files import load_recipe
+from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
+from tests.actors.runs import left_in
+from tests.lan import Lan
+from tests.reports.studies import ecpo
+from tests.toy import ToyTask, toy_recipe
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def lookup(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES / "own_task")
+    choice = load_recipe(str(EXAMPLES / "own_task/lookup.yaml"))[0].task
+    choice.kind.write_synthetic_data(choice.settings, tmp_path / "data")
+    return choice
+
+
+def test_the_own_task_is_short_and_pays_only_for_the_line_that_shows_its_answer(lookup, tmp_path):
+    assert len((EXAMPLES / "own_task/lookup.py").read_text().splitlines()) < 100
+    example = {"lines": ["Ana has the key", "Bo has the map"], "thing": "map", "owner": "Bo"}
+    verdict = lookup.open(tmp_path / "data").verifier()(example, ["Bo 2", "Bo 1", "Ana 1", "?"])
+    assert verdict.rewards == {"correct": [1, 1, 0, 0], "supported": [1, 0, 0, 0]}
+    assert verdict.valid == [True, True, True, False]
+
+
+def test_a_task_without_a_digest_gets_one_that_follows_its_files(lookup, tmp_path):
+    data = tmp_path / "data"
+    before = lookup.open(data).data_digest
+    assert lookup.open(shutil.copytree(data, tmp_path / "moved")).data_digest == before
+    (data / "dev.json").write_text("[]")
+    assert lookup.open(data).data_digest != before
+
+
+@pytest.mark.slow
+def test_the_own_task_trains_through_ray_job_submit():
+    with Lan() as lan:
+        head = lan.head("--num-cpus=1")
+        shutil.copytree(EXAMPLES / "own_task", head.files / "own_task")
+        head.check(
+            *("ray", "job", "submit", "--working-dir", "own_task", "--"),
+            *("ecpo", "train", "lookup.yaml", f"run_dir={lan.home / 'run'}"),
+        )
+        run = left_in(head.files / "run")
+    assert run.summary.groups == {"trained": 160}
+    assert all(line.keys() >= {"reward/correct", "reward/supported"} for line in run.rl)
+    # Guessing among the six names and three lines would be right once in 18 times.
+    assert run.summary.test["RL"]["supported"] > 0.25
+
+
+@pytest.mark.slow
+def test_trl_trains_on_the_ecpo_reward(tmp_path, model_folder):
+    write_synthetic(tmp_path / "data", SyntheticSettings(train=8, candidates=(3, 3)))
+    script = [sys.executable, EXAMPLES / "trl_reward.py", "data", model_folder, "out", "--steps=2"]
+    done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    *steps, _ = json.loads((tmp_path / "out/trainer_state.json").read_text())["log_history"]
+    # A random model ranks nobody: the invalid penalty of 2, and 2 for each of three missing slots.
+    assert [step["reward"] for step in steps] == pytest.approx([-8, -8], abs=0.5)
+    assert all(math.isfinite(step["loss"]) for step in steps)
+    assert (tmp_path / "out/adapter_model.safetensors").exists()
+
+
+class Unfinished(Task):
+    def __init__(self, settings, data):
+        pass
+
+
+class Unweighted(ToyTask):
+    def __init__(self, settings, data):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("Unfinished", "lacks demonstration, evaluate, "), ("Unweighted", "has no reward_weights")],
+)
+def test_a_task_that_lacks_a_part_is_told_which(tmp_path, name, words):
+    recipe = toy_recipe(tmp_path, "tiny")
+    assert words in ecpo("check", recipe, f"task.name={__name__}:{name}", status=2)
