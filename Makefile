@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install install-vllm tools resolve-gpu demo lint docs benchmarks
+.PHONY: install install-vllm tools resolve-gpu check-wheel check-git demo lint docs benchmarks
 .PHONY: test test-slow test-parts test-runs test-all soak
 
 install: .venv/installed
@@ -42,6 +42,10 @@ resolve-gpu: install
 			--python-platform x86_64-manylinux_2_39 --output-file build/gpu-$$python.txt || exit; \
 	done
 
+# As a user installs it, in a new environment outside the checkout.
+check-wheel check-git: check-%:
+	PYTHON="$(PYTHON)" .ci/check-install $*
+
 demo: install
 	.venv/bin/ecpo train demo
 
@@ -65,7 +69,6 @@ soak: install
 # The figures and the chart of docs/performance.md. DATA is CASIE, as `ecpo prepare` writes it.
 benchmarks: install
 	@test -n "$(DATA)" || { echo "give the data set: make benchmarks DATA=data/casie"; exit 2; }
-	.venv/bin/python $(PIP_INSTALL) --editable '.[benchmarks]'
 	mkdir -p build/benchmarks
 	run() { name=$$1; shift; \
 		.venv/bin/python benchmarks/$$name.py "$$@" --json > build/benchmarks/$$name.json; }; \
