@@ -1,0 +1,115 @@
+"""What a release stored opens in every later one. `write.py` made the samples."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import ecpo_ray
+from ecpo_ray.runs import checkpoints, folder, responses
+from ecpo_ray.tasks.extraction import dataset as extraction
+from ecpo_ray.tasks.ranking import manifest as ranking
+from ecpo_ray.tasks.warrants import dataset as warrants
+from ecpo_ray.tasks.warrants.labels import Labelled
+from tests.actors.runs import left_in
+from tests.cli import commands
+from tests.reports.studies import ecpo
+
+HERE = Path(__file__).parent
+STATE = "run/checkpoints/rl-000002/state.json"
+
+
+@pytest.fixture(params=sorted(HERE.glob("v[0-9]*")), ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "moved here"))
+
+
+def read(name):
+    return json.loads(Path(name).read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "version"),
+    [
+        ("ranking/dataset.json", "format_version", ranking.FORMAT_VERSION),
+        ("extraction/dataset.json", "format_version", extraction.FORMAT_VERSION),
+        ("warrants/dataset.json", "format_version", warrants.FORMAT_VERSION),
+        ("run/run.json", "version", folder.VERSION),
+        (STATE, "version", checkpoints.VERSION),
+    ],
+)
+def test_every_version_has_a_sample(name, key, version):
+    assert {read(path)[key] for path in HERE.glob(f"v*/{name}")} == {*range(1, version + 1)}
+
+
+def test_the_data_sets_open_whole(stored):
+    (gang, *_), *others = ecpo_ray.rank("ranking", method="rm-det").values()
+    assert len(others) == 9
+    cited = [one.text for one in gang.evidence]
+    assert cited == ["robbed Ash", "Gang 0", "extorted", "Gang 0"]  # noise widened the first
+
+    shop = extraction.load_dataset(Path("extraction"))
+    assert [len(shop.split(name)) for name in ("train", "dev", "test")] == [4, 2, 2]
+    assert all(w.words(w.events[0].trigger) == w.events[0].etype.lower() for w in shop.split("all"))
+
+    cases = warrants.load_dataset(Path("warrants")).cases
+    assert [case.decision for case in cases.values()] == ["yes", "no"] * 16
+    labels = responses.read_rows(Path("labels.parquet"), Labelled)
+    assert (len(labels), sum(bool(row.complete) for row in labels)) == (32 * 5, 32 * 2)
+
+
+def test_the_run_gives_its_own_results_again(stored):
+    summary = read("run/summary.json")
+    table = json.loads(ecpo("compare", "run", "--json"))["tables"]["a"]["methods"]
+    for method, metrics in summary["test"].items():
+        assert {name: one["mean"] for name, one in table[method].items()} == pytest.approx(metrics)
+    ecpo("report", "run")
+    assert "test00002" in Path("report.html").read_text()
+    ecpo("predict", "--data=run/data", "--split=test", "--run=run", "--out=again.jsonl")
+    assert Path("again.jsonl").read_text() == Path("run/predictions/test-ecpo.jsonl").read_text()
+
+
+def test_the_checkpoint_opens_whole(stored):
+    checkpoint = checkpoints.latest_checkpoint(folder.RunFolder("run"))
+    assert checkpoint.progress.model_dump(mode="json").items() >= read(STATE)["progress"].items()
+    assert checkpoint.best.weights == Path("run/adapter/adapter_model.safetensors").read_bytes()
+
+
+@pytest.mark.slow
+def test_the_run_goes_on_from_its_checkpoint(stored):
+    before = Path("run/groups.jsonl").read_text()
+    done = commands.ecpo("train", "run/recipe.yaml", "run_dir=run", "rl.steps=3")
+    assert "Resuming after rl step 2" in done.stderr
+    assert Path("run/groups.jsonl").read_text().startswith(before)
+    assert left_in(Path("run")).summary.groups == {"trained": 12}
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "command"),
+    [
+        ("ranking/dataset.json", "format_version", "check ranking"),
+        ("extraction/dataset.json", "format_version", "check extraction"),
+        ("warrants/dataset.json", "format_version", "check warrants"),
+        ("run/run.json", "version", "report run"),
+        ("run/summary.json", "version", "report run"),
+        (STATE, "version", "train run/recipe.yaml run_dir=run"),
+        (
+            "run/reward_model.json",
+            "version",
+            "predict --data=run/data --split=test --run=run --best-of=2 --out=p.jsonl",
+        ),
+    ],
+)
+def test_a_newer_version_is_refused_whatever_else_it_holds(stored, name, key, command):
+    Path(name).write_text(json.dumps({"task": read(name).get("task", ""), key: 99}))
+    message = ecpo(*command.split(), status=2)
+    assert name in message
+    assert "in format 99, and this one reads up to" in message
+
+
+def test_newer_responses_are_refused(stored):
+    table = pq.read_table("labels.parquet").replace_schema_metadata({"version": "99"})
+    pq.write_table(table, "labels.parquet")
+    assert "upgrade ecpo-ray" in ecpo("warrants", "assess", *["labels.parquet"] * 2, status=2)
