@@ -30,8 +30,8 @@ def lookup(tmp_path, monkeypatch):
 
 def test_the_own_task_is_short_and_pays_only_for_the_line_that_shows_its_answer(lookup, tmp_path):
     assert len((EXAMPLES / "own_task/lookup.py").read_text().splitlines()) < 100
-    example = {"lines": ["Ana has the key", "Bo has the map"], "thing": "map", "owner": "Bo"}
-    verdict = lookup.open(tmp_path / "data").verifier()(example, ["Bo 2", "Bo 1", "Ana 1", "?"])
+    example = {"lines": ["one fig", "one cat"], "kind": "animal", "word": "cat"}
+    verdict = lookup.open(tmp_path / "data").verifier()(example, ["cat 2", "cat 1", "fig 1", "?"])
     assert verdict.rewards == {"correct": [1, 1, 0, 0], "supported": [1, 0, 0, 0]}
     assert verdict.valid == [True, True, True, False]
 
@@ -56,8 +56,8 @@ def test_the_own_task_trains_through_ray_job_submit():
         run = left_in(head.files / "run")
     assert run.summary.groups == {"trained": 160}
     assert all(line.keys() >= {"reward/correct", "reward/supported"} for line in run.rl)
-    # Guessing among the six names and three lines would be right once in 18 times.
-    assert run.summary.test["RL"]["supported"] > 0.25
+    # The right word with a guessed line would be supported once in three times.
+    assert run.summary.test["RL"]["supported"] > 0.6
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A task of your own: answer from a few lines of text, and cite the line that says so."""
+"""A task of your own: find a kind of thing in a list, and cite the line that has it."""
 
 import json
 import random
@@ -6,8 +6,11 @@ import re
 
 from ecpo_ray import Problem, Prompt, Settings, Task, Verdict
 
-PEOPLE = ["Ana", "Bo", "Cy", "Dev", "Eli", "Fay"]
-THINGS = ["key", "map", "lamp", "rope", "coin", "book"]
+KINDS = {
+    "animal": ["cat", "dog", "fox", "hen", "owl", "ram"],
+    "fruit": ["fig", "kiwi", "lime", "pear", "plum", "sloe"],
+    "tool": ["awl", "axe", "file", "hoe", "rake", "vice"],
+}
 SIZES = {"train": 1000, "dev": 50, "test": 50}
 
 
@@ -18,15 +21,15 @@ class LookupSettings(Settings):
 
 
 def check(example, answer):
-    """Whether the name is right, and whether the cited line bears it out."""
+    """Whether the word is right, and whether the cited line bears it out."""
     parts = re.fullmatch(r"(\w+) (\d{1,3})", answer)
     if parts is None:
         return {"valid": False, "correct": False, "supported": False}
     cited = dict(enumerate(example["lines"], start=1)).get(int(parts[2]))
     return {
         "valid": True,
-        "correct": parts[1] == example["owner"],
-        "supported": cited == f"{parts[1]} has the {example['thing']}",
+        "correct": parts[1] == example["word"],
+        "supported": cited == f"one {parts[1]}" and parts[1] in KINDS[example["kind"]],
     }
 
 
@@ -52,10 +55,9 @@ class Lookup(Task):
         rng = random.Random(0)
 
         def example(name):
-            pairs = list(zip(rng.sample(PEOPLE, 3), rng.sample(THINGS, 3), strict=True))
-            owner, thing = rng.choice(pairs)
-            lines = [f"{person} has the {own}" for person, own in pairs]
-            return {"id": name, "lines": lines, "thing": thing, "owner": owner}
+            words = {kind: rng.choice(KINDS[kind]) for kind in rng.sample(list(KINDS), 3)}
+            kind, lines = rng.choice(list(KINDS)), [f"one {word}" for word in words.values()]
+            return {"id": name, "lines": lines, "kind": kind, "word": words[kind]}
 
         folder.mkdir()
         for split, size in SIZES.items():
@@ -69,14 +71,14 @@ class Lookup(Task):
         example = self.by_id[example_id]
         lines = [f"{n} {line}" for n, line in enumerate(example["lines"], start=1)]
         prompt = Prompt(
-            system="Answer with a name, a space and the number of the line that shows it.",
-            user="\n".join([*lines, f"Who has the {example['thing']}"]),
+            system="Answer with a word, a space and the number of the line that shows it.",
+            user="\n".join([*lines, f"Name the {example['kind']}"]),
         )
         return Problem([prompt], context=example)
 
     def demonstration(self, problem):
-        owner, thing, lines = (problem.context[key] for key in ("owner", "thing", "lines"))
-        return f"{owner} {lines.index(f'{owner} has the {thing}') + 1}"
+        word, lines = problem.context["word"], problem.context["lines"]
+        return f"{word} {lines.index(f'one {word}') + 1}"
 
     def verifier(self):
         return verify
