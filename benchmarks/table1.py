@@ -117,7 +117,8 @@ class Study:
         folder, (recipe, *words) = RunFolder(self._work / run.name), run.words.split()
         if run.shares_start:
             self.start()
-            words = ["sft.steps=0", f"model.init_adapter={self._start.sft_adapter}", *words]
+            base, adapter = self._start.base, self._start.sft_adapter
+            words = ["sft.steps=0", f"model.name={base}", f"model.init_adapter={adapter}", *words]
         places = f"data={self._data}", f"run_dir={folder}", f"eval.test={test}"
         ecpo("train", recipe, *words, *places)
         return folder
