@@ -101,7 +101,7 @@ def _build_tiny(recipe: Recipe, task: Task[Any], folder: RunFolder) -> None:
             yield problem.prompts[0].user
             yield task.demonstration(problem)
 
-    # The seed is fixed, so that runs on the same data and format have the same base.
+    # The seed is fixed, so that runs with the same prompts and demonstrations have the same base.
     with folder.replacing(folder.base) as partial:
         build_tiny_model(partial, list(texts()), recipe.model.tiny, seed=0)
     folder.note_generated(folder.base)
