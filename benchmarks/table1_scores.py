@@ -108,7 +108,7 @@ def _interval(found: Estimate) -> str:
 
 
 def _gain(found: Estimate) -> str:
-    text = f"{found.mean:+z.3f} ({found.low:+z.3f}, {found.high:+z.3f})"
+    text = f"{found.mean:+z.3f} ({found.low:+.3f}, {found.high:+.3f})"
     return f"**{text}**" if found.excludes_zero else text
 
 
