@@ -123,7 +123,7 @@ def test_a_mix_trains_on_no_text_that_another_corpus_holds_out(tmp_path):
             "dataset.json",
             '"format_version": 1',
             '"format_version": 2',
-            "this release reads up to 1",
+            "in format 2, and this one reads up to 1",
         ),
     ],
 )

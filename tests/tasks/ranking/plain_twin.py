@@ -248,6 +248,7 @@ def evidence_reward(window, answer, settings, cycle_counts_invalid):
     ]
     return {
         "prefix": tuple(topk[:length]),
+        "certified": tuple(valid[j] and own[j] for j in range(length)),
         "cert": sum(covered) / k,
         "cycle": sum(own[j] and (valid[j] or cycle_counts_invalid) for j in range(length)) / k,
         "invalid": int(length == 0 or len(topk) > length or len(certificates) > length),
