@@ -2,7 +2,7 @@ PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
 .PHONY: install install-vllm tools resolve-gpu check-wheel check-git demo lint docs benchmarks
-.PHONY: test test-slow test-parts test-runs test-all soak
+.PHONY: test test-slow test-parts test-vllm test-runs test-all soak
 
 install: .venv/installed
 
@@ -52,19 +52,22 @@ demo: install
 test: install
 	.venv/bin/pytest -m 'not slow and not soak'
 
-test-slow: test-parts test-runs
+test-slow: test-parts test-vllm test-runs
 
-test-parts: install install-vllm
+test-parts: install
 	.venv/bin/pytest -m 'slow and not vllm and not soak' --ignore tests/actors
-	.venv-vllm/bin/pytest -m vllm
+
+test-vllm: install-vllm
+	.venv-vllm/bin/pytest -m 'vllm and not soak'
 
 test-runs: install
 	.venv/bin/pytest -m 'slow and not soak' tests/actors
 
 test-all: test test-slow
 
-soak: install
-	.venv/bin/pytest -m soak
+soak: install install-vllm
+	.venv/bin/pytest -m 'soak and not vllm'
+	.venv-vllm/bin/pytest -m 'soak and vllm'
 
 # The figures and the chart of docs/performance.md. DATA is CASIE, as `ecpo prepare` writes it.
 benchmarks: install

@@ -10,6 +10,11 @@ settings.register_profile("ecpo", deadline=None, suppress_health_check=[HealthCh
 settings.load_profile("ecpo")
 
 
+def pytest_configure():
+    paths = [str(Path(__file__).parent / "children"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+
 @pytest.fixture(scope="session")
 def corpora():
     """The folder of real corpora: $ECPO_CORPORA, or shared/data beside the checkout."""

@@ -41,6 +41,7 @@ def test_the_adapter_that_ships_is_the_earliest_best_on_dev(lockstep):
     assert Adapter.read(lockstep.folder.adapter) == latest_checkpoint(lockstep.folder).best
 
 
+@pytest.mark.soak
 def test_a_run_that_is_ended_early_still_ships_what_rl_learnt(train, tmp_path, monkeypatch):
     save = Run.save
 
@@ -58,6 +59,7 @@ def test_a_run_that_is_ended_early_still_ships_what_rl_learnt(train, tmp_path, m
     assert Adapter.read(ended.folder.adapter) != Adapter.read(ended.folder.sft_adapter)
 
 
+@pytest.mark.soak
 def test_the_test_split_can_wait_until_the_tuning_is_done(train, tmp_path):
     tuned = train(tmp_path, "eval.test=false")
     assert tuned.summary.dev["RL"] == 1
@@ -124,8 +126,8 @@ def test_a_sampler_that_ignores_updates_stops_the_run(train, tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("constant", "dynamic sampling discarded 33 groups"),
-        ("nan", "the reward 'yes' for 'train.' is .*nan"),
+        pytest.param("constant", "dynamic sampling discarded 33 groups", marks=pytest.mark.soak),
+        pytest.param("nan", "the reward 'yes' for 'train.' is .*nan", marks=pytest.mark.soak),
         ("raises", r"(?s)3 of the last 3 groups failed.*a verifier on.*the verifier's own mistake"),
     ],
 )

@@ -140,6 +140,7 @@ def test_an_example_that_kills_its_verifier_is_dropped_and_never_rewarded(train,
     assert sum(line["event"] == "lost" for line in run.incidents) == 2 * len(dropped)
 
 
+@pytest.mark.soak
 def test_a_learner_that_always_fails_at_one_step_is_given_up(train, tmp_path, monkeypatch):
     monkeypatch.setattr(ranks, "LearnerRank", RankOutOfMemory)
     with pytest.raises(RunError, match=r"(?s)failed 2 times without getting.*does not fit"):
@@ -147,6 +148,7 @@ def test_a_learner_that_always_fails_at_one_step_is_given_up(train, tmp_path, mo
     assert_all_cpus_are_free()
 
 
+@pytest.mark.soak
 def test_a_paused_scorer_bounds_the_queue_and_generators_scale_by_hand(tmp_path, model_folder):
     run_dir, pause = tmp_path / "run", tmp_path / "pause"
     pause.touch()

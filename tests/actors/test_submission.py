@@ -75,6 +75,7 @@ def test_a_run_dir_in_the_jobs_own_copy_is_refused(nodes, project):
     assert "exit code 2" in output
 
 
+@pytest.mark.soak
 def test_the_live_check_tries_everything_and_leaves_nothing(nodes, project):
     check = ["ecpo", "check", "toy.yaml", "--live", f"run_dir={nodes.lan.home}/checked", *PLACES]
     status, output = finished(nodes.submit(project, *check))
@@ -123,13 +124,9 @@ def is_whole(status):
     return all(stage.ready == len(stage.actors) for stage in status.stages.values())
 
 
-@pytest.mark.parametrize(
-    ("rounds", "lost_nodes"),
-    [
-        (1, [CPUS]),
-        pytest.param(8, [CPUS, RANKS], marks=[pytest.mark.soak, pytest.mark.timeout(3600)]),
-    ],
-)
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(("rounds", "lost_nodes"), [(1, [CPUS]), (8, [CPUS, RANKS])])
 def test_no_group_is_lost_to_killed_actors_a_lost_node_or_ray_job_stop(
     nodes, project, rounds, lost_nodes
 ):

@@ -97,6 +97,7 @@ def test_warrant_rm_finds_the_gaps_among_correct_answers(folder, warrant_rm):
     assert json.loads((warrant_rm / "scorer.json").read_text())["selected"]["step"] == best["step"]
 
 
+@pytest.mark.soak
 def test_a_stopped_fit_goes_on_from_two_ranks_to_one(folder, warrant_rm, monkeypatch):
     save = Fitting.save
 

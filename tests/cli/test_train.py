@@ -121,7 +121,7 @@ def test_best_of_eight_samples_beats_the_greedy_answer_by_the_reward_model(smoke
     assert utility(out) > utility(smoke.run / "predictions" / "test-ecpo.jsonl")
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_baseline_trains_from_the_same_start_and_is_compared_under_its_name(smoke, tmp_path):
     start = [f"model.init_adapter={smoke.run / 'sft_adapter'}", "sft.steps=0", "rl.steps=2"]
     start += [f"data={smoke.run / 'data'}", f"model.name={smoke.run / 'base'}"]
@@ -220,7 +220,7 @@ def test_check_rehearses_a_recipe_and_writes_nothing(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_the_json_format_trains_with_qlora(tmp_path):
     changes = [
         "task.format=json",

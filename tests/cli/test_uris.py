@@ -33,6 +33,7 @@ def test_evaluate_reads_data_from_a_store_without_torch_or_ray(bucket, tmp_path)
     assert not imported & {"torch", "ray"}
 
 
+@pytest.mark.soak
 def test_a_killed_run_resumes_from_s3_like_an_unbroken_local_one(bucket, tmp_path, model_folder):
     recipe, data = toy_recipe(tmp_path, model_folder), save(tmp_path / "data", {"digest": "1"})
     ecpo("train", recipe, f"data={data}")

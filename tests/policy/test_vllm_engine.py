@@ -83,6 +83,7 @@ def test_a_dead_engine_fails_calls_under_way_and_later_with_a_plain_error(run_sa
     run_sampler(scenario)
 
 
+@pytest.mark.soak
 def test_a_model_split_two_ways_matches_the_learner_across_a_swap(run_sampler):
     async def scenario(sampler, learner):
         assert len(await sampler._engine.collective_rpc("list_loras")) == 2  # one for each worker

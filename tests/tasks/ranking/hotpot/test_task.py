@@ -137,7 +137,7 @@ verifiers: {count: 1}
 """
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_short_run_on_real_questions_goes_through_the_actors(records, tmp_path):
     (tmp_path / "recipe.yaml").write_text(RECIPE)
     data, run = prepared(tmp_path, records).folder, tmp_path / "run"
