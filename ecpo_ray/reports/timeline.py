@@ -42,7 +42,7 @@ def timeline_json(trace: Trace) -> str:
         {
             "version": VERSION,
             "step_ends": [round(end, 4) for end in _step_ends(trace)],
-            "busy": {name: rounded(trace.spells(name)) for name in trace.stages},
+            "busy": {name: rounded(_lanes(trace, name)) for name in trace.stages},
             "adapter": {name: rounded(trace.spells(name, True)) for name in trace.stages},
         }
     )
@@ -54,7 +54,7 @@ def timeline_png(trace: Trace) -> bytes:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    lanes = [(name, actor) for name in trace.stages for actor in trace.spells(name) or [0]]
+    lanes = [(name, actor) for name in trace.stages for actor in _lanes(trace, name)]
     figure = Figure(figsize=(11, 1.6 + 0.28 * len(lanes)), layout="constrained")
     axes = figure.subplots()
     for name, colour in zip(trace.stages, _COLOURS, strict=True):
@@ -77,6 +77,12 @@ def timeline_png(trace: Trace) -> bytes:
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=120)
     return image.getvalue()
+
+
+def _lanes(trace: Trace, stage: str) -> dict[int, list[Spell]]:
+    """An actor that never had work has an empty one."""
+    idle: dict[int, list[Spell]] = {n: [] for n in range(round(trace.stages[stage].actors))}
+    return idle | trace.spells(stage)
 
 
 def _step_ends(trace: Trace) -> list[float]:

@@ -112,6 +112,15 @@ def test_the_timeline_shows_the_share_of_actors_with_work():
     assert stored["adapter"]["learner"] == {"0": [[9, 10], [19, 20]]}
 
 
+def test_an_actor_that_had_no_work_keeps_its_lane():
+    verifiers = replace(stage((2, 4)), actors=2)
+    trace = trace_of(recipe_with(), stage((0, 2)), verifiers, stage((6, 10)))
+    assert json.loads(timeline_json(trace))["busy"]["verifiers"] == {
+        "0": [[2, 4], [12, 14]],
+        "1": [],
+    }
+
+
 @pytest.mark.parametrize(
     ("name", "tera"),
     [
