@@ -14,6 +14,7 @@ from ecpo_ray.runs.recipe_files import load_recipe
 from ecpo_ray.tasks.ranking.synthetic import SyntheticSettings, write_synthetic
 from tests.actors.runs import left_in
 from tests.lan import Lan
+from tests.policy.ranks import rank_variables
 from tests.reports.studies import ecpo
 from tests.toy import ToyTask, toy_recipe
 
@@ -61,7 +62,9 @@ def test_the_own_task_trains_through_ray_job_submit():
 
 
 @pytest.mark.slow
-def test_trl_trains_on_the_ecpo_reward(tmp_path, model_folder):
+def test_trl_trains_on_the_ecpo_reward(tmp_path, model_folder, monkeypatch):
+    for name in rank_variables(0, 1, 0):  # or TRL would join this process's own group
+        monkeypatch.delenv(name, raising=False)
     write_synthetic(tmp_path / "data", SyntheticSettings(train=8, candidates=(3, 3)))
     script = [sys.executable, EXAMPLES / "trl_reward.py", "data", model_folder, "out", "--steps=2"]
     done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)

@@ -13,7 +13,7 @@ from tests.policy.ranks import run_on_ranks
 from tests.policy.scenarios import resident_megabytes
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_bfloat16_learners_memory_stays_flat_over_300_steps_of_any_length(tmp_path, monkeypatch):
     """With the kernel caches at their own defaults, it grows by about 900 MB."""
     for name in kernel_cache_variables():
