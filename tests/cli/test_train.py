@@ -252,6 +252,7 @@ def test_smoke_trains_on_real_vllm(tmp_path):
 
 
 @pytest.mark.soak
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seed", [42, 43, 44])
 def test_in_the_demo_ecpo_beats_a_sound_sft_start(tmp_path, seed):
     ecpo("train", "demo", f"run_dir={tmp_path}", f"seed={seed}")
